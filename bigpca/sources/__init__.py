@@ -1,0 +1,72 @@
+"""Inputs. Each format is one module with a `load(data, reading)`, and one row in `FORMATS`."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from bigpca.errors import UsageError, require
+from bigpca.settings import Reading
+from bigpca.sources.base import Source
+from bigpca.storage.location import Location
+
+
+@dataclass(frozen=True)
+class Format:
+    """Which inputs a module reads: paths by their ending, objects by `package.Class`."""
+
+    module: str
+    extra: str = "all"
+    endings: tuple[str, ...] = ()
+    types: tuple[str, ...] = ()
+    options: tuple[str, ...] = ()
+    """The fields of `Reading` that it honours. Any other is refused, not ignored."""
+
+
+_TABLE = ("columns", "exclude", "id_columns", "sample_weight")
+_GRID = ("variable", "sample_dims", "sample_weight", "feature_weights")
+_CELLS = ("layer", "feature_mask", "sample_weight")
+
+FORMATS = {
+    "array": Format("memory"),
+    "dask": Format("dask_array", types=("dask.Array",), options=("absent_chunks",)),
+    "zarr": Format(
+        "zarr_store",
+        endings=(".zarr",),
+        types=("zarr.Array", "zarr.Group"),
+        options=(*_GRID, *_CELLS, "absent_chunks"),
+    ),
+}
+
+
+def open_source(data: Any, reading: Reading | None = None) -> Source:
+    """Open a path, a URL or an object as a source."""
+    reading = reading or Reading()
+    if isinstance(data, Source):
+        _refuse_unused(reading, (), "an input that is already open")
+        return data
+    if isinstance(data, str | os.PathLike):
+        data = Location.of(data, reading.storage_options)
+    name = _path_format(data) if isinstance(data, Location) else _object_format(data)
+    _refuse_unused(reading, FORMATS[name].options, f"{name} input")
+    module = require(f"{__name__}.{FORMATS[name].module}", FORMATS[name].extra)
+    source: Source = module.load(data, reading)
+    return source
+
+
+def _path_format(location: Location) -> str:
+    name = location.name.lower()
+    return next((key for key, row in FORMATS.items() if name.endswith(row.endings)), "zarr")
+
+
+def _object_format(data: Any) -> str:
+    kinds = {f"{kind.__module__.partition('.')[0]}.{kind.__name__}" for kind in type(data).__mro__}
+    return next((key for key, row in FORMATS.items() if kinds.intersection(row.types)), "array")
+
+
+def _refuse_unused(reading: Reading, honoured: tuple[str, ...], what: str) -> None:
+    blank = Reading()
+    for option, value in msgspec.structs.asdict(reading).items():
+        if value != getattr(blank, option) and option not in (*honoured, "storage_options"):
+            raise UsageError(f"{option} does not apply to {what}. Leave it out.")

@@ -1,0 +1,1 @@
+"""Files and objects, local or behind a URL."""
