@@ -89,6 +89,15 @@ class Reading(Struct, frozen=True, kw_only=True):
         str | None,
         Meta(description="Weights on the features' variance: coslat, or a variable's name."),
     ] = None
+    delimiter: Annotated[
+        str | None, Meta(description="CSV: the separator, where it cannot be detected.")
+    ] = None
+    decimal: Annotated[
+        Literal[".", ","] | None, Meta(description="CSV: the decimal mark, where it is ambiguous.")
+    ] = None
+    header: Annotated[
+        bool | None, Meta(description="CSV: whether there is a row of names, where ambiguous.")
+    ] = None
     absent_chunks: Annotated[
         Literal["error", "fill"],
         Meta(description="On a Zarr chunk that is not stored: stop, or read the fill value."),

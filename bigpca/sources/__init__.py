@@ -27,6 +27,10 @@ class Format:
 _TABLE = ("columns", "exclude", "id_columns", "sample_weight")
 _GRID = ("variable", "sample_dims", "sample_weight", "feature_weights")
 _CELLS = ("layer", "feature_mask", "sample_weight")
+_FRAMES = ("pandas.DataFrame", "dask.DataFrame")
+_CSV_ENDINGS = tuple(
+    kind + packing for kind in (".csv", ".tsv", ".txt") for packing in ("", ".gz", ".zst")
+)
 
 FORMATS = {
     "array": Format("memory"),
@@ -37,6 +41,16 @@ FORMATS = {
         types=("zarr.Array", "zarr.Group"),
         options=(*_GRID, *_CELLS, "absent_chunks"),
     ),
+    "npy": Format("npy", endings=(".npy",)),
+    "parquet": Format("parquet", "tables", (".parquet", ".parq", ".pq"), options=_TABLE),
+    "csv": Format("csv", "csv", _CSV_ENDINGS, options=(*_TABLE, "delimiter", "decimal", "header")),
+    "DataFrame": Format("dataframe", "tables", types=_FRAMES, options=_TABLE),
+    "xarray": Format(
+        "xarray_object", "grids", types=("xarray.DataArray", "xarray.Dataset"), options=_GRID
+    ),
+    "netcdf": Format("netcdf", "grids", (".nc", ".nc4", ".cdf", ".netcdf"), options=_GRID),
+    "hdf5": Format("hdf5", "hdf5", (".h5", ".hdf5", ".hdf", ".he5"), options=_GRID),
+    "AnnData": Format("anndata", "hdf5", (".h5ad",), ("anndata.AnnData",), _CELLS),
 }
 
 
@@ -56,8 +70,16 @@ def open_source(data: Any, reading: Reading | None = None) -> Source:
 
 
 def _path_format(location: Location) -> str:
+    """By the name's ending; else Zarr, unless this is a folder or a glob of Parquet files."""
     name = location.name.lower()
-    return next((key for key, row in FORMATS.items() if name.endswith(row.endings)), "zarr")
+    for key, row in FORMATS.items():
+        if name.endswith(row.endings):
+            return key
+    if any((location / marker).exists() for marker in ("zarr.json", ".zarray", ".zgroup")):
+        return "zarr"
+    folder = location.path if "*" in name else f"{location.path}/**/*"
+    found = (path.lower() for path in location.fs.glob(folder, maxdepth=4))
+    return "parquet" if any(path.endswith(FORMATS["parquet"].endings) for path in found) else "zarr"
 
 
 def _object_format(data: Any) -> str:
