@@ -1,9 +1,11 @@
-"""NumPy and SciPy arrays that are already in this process."""
+"""NumPy and SciPy arrays that are already in this process, or mapped into it."""
 
 import math
+import mmap
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,18 @@ import numpy as np
 from bigpca.errors import DataError
 from bigpca.schema import Array, Axis, Features, Schema, check_real
 from bigpca.settings import Reading
+from bigpca.sources import sparse
 from bigpca.sources.base import Block, Layout, Source, block_rows
+
+# Rough bytes per second for rows that must be copied, and for rows gathered from CSC.
+_COPY_RATE = 3e9
+_GATHER_RATE = 5e8
+
+# Touching one byte of a mapped file can map this much around it.
+_MAPPED_AT_ONCE = 2 * 2**20
+
+# Entries of a CSC matrix that are sorted into bands at a time, to size the largest band.
+_COUNTED_AT_ONCE = 2**18
 
 
 def is_sparse(values: Any) -> bool:
@@ -19,19 +32,33 @@ def is_sparse(values: Any) -> bool:
     return "scipy.sparse" in sys.modules and bool(sys.modules["scipy.sparse"].issparse(values))
 
 
+def _is_masked(values: Any) -> bool:
+    return "numpy.ma" in sys.modules and isinstance(values, np.ma.MaskedArray)
+
+
+def block_dtype(values: Any) -> np.dtype[Any]:
+    """The type of an array's blocks: in this machine's byte order, and able to hold its gaps."""
+    dtype: np.dtype[Any] = values.dtype if values.dtype.isnative else values.dtype.newbyteorder()
+    return np.result_type(dtype, np.float32) if _is_masked(values) else dtype
+
+
+def row_bytes(schema: Schema) -> int:
+    """The bytes of an average row of a block."""
+    d, entry = schema.features.size, schema.dtype.itemsize
+    return (
+        max(1, d * entry) if schema.density is None else 4 + int(d * schema.density * (entry + 4))
+    )
+
+
 def as_rows(values: Any) -> Any:
     """An array as a block holds it: two-dimensional, and CSR without repeats if sparse."""
     if is_sparse(values):
-        from scipy.sparse import csr_array
-
-        rows = csr_array(values)
-        if not rows.has_canonical_format:
-            rows = rows.copy()
-            rows.sum_duplicates()
-        return rows
-    if isinstance(values, np.ma.MaskedArray):
-        values = values.astype(np.result_type(values.dtype, np.float32)).filled(np.nan)
-    return np.asarray(values).reshape(len(values), math.prod(values.shape[1:]))
+        return sparse.canonical(sparse.row_range(values.tocsr(), 0, values.shape[0]))
+    if _is_masked(values):
+        mask, values = values.mask, np.array(values.data, block_dtype(values), order="C")
+        np.copyto(values, np.nan, where=mask)
+    flat = (len(values), math.prod(values.shape[1:]))
+    return np.asarray(values, block_dtype(values)).reshape(flat)
 
 
 def plain_schema(shape: tuple[Any, ...], dtype: np.dtype[Any], name: str) -> Schema:
@@ -48,6 +75,117 @@ def plain_schema(shape: tuple[Any, ...], dtype: np.dtype[Any], name: str) -> Sch
     return Schema(shape[0], Features(axes), dtype, maskable=True)
 
 
+def _shared_map(values: Any) -> Any:
+    """The `np.memmap` under an array, if dropping its pages loses nothing."""
+    while isinstance(values.base, np.ndarray):
+        values = values.base
+    mapped = isinstance(values, np.memmap) and isinstance(values.base, mmap.mmap)
+    # A copy-on-write map holds its owner's changes in those pages alone.
+    return values if mapped and values.mode != "c" and hasattr(mmap, "MADV_DONTNEED") else None
+
+
+def _release(whole: Any, part: Array) -> None:
+    """Hand back the mapped pages under `part`, which would otherwise count as our memory."""
+    origin = whole.ctypes.data - whole.offset % mmap.ALLOCATIONGRANULARITY
+    low, high = np.lib.array_utils.byte_bounds(part)
+    first = max(0, low - origin - _MAPPED_AT_ONCE) // mmap.PAGESIZE * mmap.PAGESIZE
+    whole.base.madvise(mmap.MADV_DONTNEED, first, high - origin - first + _MAPPED_AT_ONCE)
+
+
+class _Dense:
+    """Rows of a NumPy array: views where that is possible, else copies of one band."""
+
+    density = None
+    library_bytes = 0
+
+    def __init__(self, values: Any) -> None:
+        if values.ndim > 2 and values.flags.c_contiguous:
+            values = values.reshape(len(values), math.prod(values.shape[1:]))
+        self.values, self.dtype, self.mapped = values, block_dtype(values), _shared_map(values)
+        self.shape = len(values), math.prod(values.shape[1:])
+        self.copies = values.ndim > 2 or self.dtype != values.dtype or _is_masked(values)
+
+    def layout(self) -> Layout:
+        n, row = self.shape[0], self.shape[1] * self.dtype.itemsize
+        rows = block_rows(row)
+        if not self.copies and self.mapped is None:
+            return Layout.regular(n, rows, 0, read_rate=math.inf)
+        # The block in use, the next one, and a step between: a gathered copy or mapped pages.
+        held = 3 * min(rows, n) * row + (0 if self.mapped is None else 4 * _MAPPED_AT_ONCE)
+        return Layout.regular(n, rows, held, read_rate=_COPY_RATE)
+
+    def cut(self, edges: list[int]) -> Iterator[Any]:
+        for start, stop in pairwise(edges):
+            part = self.values[start:stop]
+            if self.mapped is None:
+                yield as_rows(part)
+            elif part.flags.c_contiguous:
+                yield as_rows(part)
+                _release(self.mapped, part)
+            else:
+                yield as_rows(self._copied_out(part))
+
+    def _copied_out(self, part: Any) -> Any:
+        """Rows that lie all over a mapped file, fetched a stretch of the file at a time."""
+        copy = np.empty_like(part, subok=_is_masked(part))
+        axis = int(np.argmax(np.abs(part.strides)))
+        source, target = np.moveaxis(part, axis, 0), np.moveaxis(copy, axis, 0)
+        step = max(1, _MAPPED_AT_ONCE // max(1, abs(source.strides[0])))
+        for first in range(0, len(source), step):
+            target[first : first + step] = source[first : first + step]
+            _release(self.mapped, source[first : first + step])
+        return copy
+
+    def transposed(self) -> Any:
+        return self.values.T if self.values.ndim == 2 else None
+
+
+class _Sparse:
+    """Rows of a CSR or sorted CSC matrix. Any other kind is converted once, as a whole."""
+
+    def __init__(self, values: Any, name: str) -> None:
+        if values.format in ("csr", "csc"):
+            sparse.check_pointers(values.indptr, min(len(values.data), len(values.indices)), name)
+            sparse.check_indices(values.indices, values.shape[values.format == "csr"], name)
+        self.library_bytes = 0
+        if values.format != "csr" and not (values.format == "csc" and values.has_sorted_indices):
+            values = values.tocsr()
+            self.library_bytes = values.data.nbytes + values.indices.nbytes + values.indptr.nbytes
+        self.values, self.dtype, self.shape = values, values.dtype, values.shape
+        self.density = values.nnz / max(1, math.prod(values.shape))
+
+    def layout(self) -> Layout:
+        values, (n, d), entry = self.values, self.shape, self.dtype.itemsize + 4
+        rows = sparse.band_rows(4 + values.nnz * entry / max(n, 1))
+        if values.format == "csr":
+            counts = np.diff(values.indptr[::rows], append=values.nnz)
+            shared = values.has_canonical_format and values.indices.dtype == np.int32
+            each, rate = (0, math.inf) if shared else (4 * entry, _GATHER_RATE)
+        else:
+            counts = np.zeros(n // rows + 1, np.int64)
+            for first in range(0, values.nnz, _COUNTED_AT_ONCE):
+                bands = values.indices[first : first + _COUNTED_AT_ONCE] // rows
+                counts += np.bincount(bands, minlength=len(counts))
+            each, rate = 3 * entry + 16, _GATHER_RATE
+        held = int(counts.max()) * each + 32 * min(rows, n) + 96 * d
+        return Layout.regular(n, rows, held, read_rate=rate, library_bytes=self.library_bytes)
+
+    def cut(self, edges: list[int]) -> Iterator[Any]:
+        values = self.values
+        if values.format == "csr":
+            for start, stop in pairwise(edges):
+                rows = sparse.row_range(values, start, stop)
+                rows.has_canonical_format = values.has_canonical_format
+                yield sparse.canonical(rows)
+            return
+        places = (sparse.first_at_or_after(values, row) for row in edges)
+        for (start, stop), (low, high) in zip(pairwise(edges), pairwise(places), strict=True):
+            yield as_rows(sparse.between(values, low, high, start, stop))
+
+    def transposed(self) -> Any:
+        return self.values.T
+
+
 class MemorySource(Source):
     """Slices of one array, with its row weights and ids."""
 
@@ -61,32 +199,30 @@ class MemorySource(Source):
         weights: Array | None = None,
         ids: Mapping[str, Array] = {},
     ) -> None:
-        self.name, self._values, self._weights, self._ids = name, as_rows(values), weights, ids
-        n, d = self._values.shape
-        row_bytes, copied = d * self._values.itemsize if not is_sparse(values) else 0, 0
-        if is_sparse(values):
-            schema = replace(schema, density=self._values.nnz / max(n * d, 1))
-            row_bytes = self._values.nnz * (self._values.dtype.itemsize + 8) // max(n, 1)
-        rows = block_rows(row_bytes)
-        if is_sparse(values):
-            copied = 2 * rows * row_bytes
-        self.schema = replace(schema, dtype=self._values.dtype, weighted=weights is not None)
-        self.layout = Layout.regular(n, rows, copied, read_rate=math.inf)
+        self.name, self._weights, self._ids = name, weights, ids
+        rows = self._rows = _Sparse(values, name) if is_sparse(values) else _Dense(values)
+        self.layout = rows.layout()
+        self.schema = replace(
+            schema, dtype=rows.dtype, density=rows.density, weighted=weights is not None
+        )
 
     def read(self, start: int, stop: int, ids: bool) -> Iterator[Block]:
-        # A dense slice costs nothing, so the whole run is one block.
-        step = stop - start if self.schema.density is None else 1
-        for band in range(start, stop, max(step, 1)):
-            rows = slice(self.first_row(band), self.first_row(band + step))
+        # Where a slice costs nothing, the whole run is one block.
+        step = 1 if self.layout.read_bytes else max(stop - start, 1)
+        edges = [self.first_row(band) for band in range(start, stop + 1, step)]
+        for values, (first, last) in zip(self._rows.cut(edges), pairwise(edges), strict=True):
             yield Block(
-                self._values[rows],
-                None if self._weights is None else self._weights[rows],
-                {name: values[rows] for name, values in self._ids.items()} if ids else {},
+                values,
+                None if self._weights is None else self._weights[first:last],
+                {name: column[first:last] for name, column in self._ids.items()} if ids else {},
             )
 
-    def transposed(self) -> Source:
-        columns = self._values.T
-        return MemorySource(columns, plain_schema(columns.shape, columns.dtype, self.name))
+    def transposed(self) -> Source | None:
+        columns = self._rows.transposed()
+        if columns is None:
+            return None
+        schema = plain_schema(columns.shape, columns.dtype, self.name)
+        return MemorySource(columns, schema, self.name)
 
 
 def load(data: Any, reading: Reading) -> Source:
