@@ -1,0 +1,22 @@
+"""Many small requests to a disk or a store, overlapped."""
+
+from collections import deque
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+from bigpca.storage.remote import CONNECTIONS
+
+T = TypeVar("T")
+
+
+def for_each(action: Callable[[T], object], items: Iterable[T], width: int = CONNECTIONS) -> None:
+    """Apply `action` to a stream of any length. None is still running when this ends or raises."""
+    running: deque[Future[object]] = deque()
+    with ThreadPoolExecutor(width) as pool:
+        for item in items:
+            if len(running) == width:
+                running.popleft().result()
+            running.append(pool.submit(action, item))
+        for future in running:
+            future.result()
