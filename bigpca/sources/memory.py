@@ -23,8 +23,8 @@ _GATHER_RATE = 5e8
 # Touching one byte of a mapped file can map this much around it.
 _MAPPED_AT_ONCE = 2 * 2**20
 
-# Entries of a CSC matrix that are sorted into bands at a time, to size the largest band.
-_COUNTED_AT_ONCE = 2**18
+# Entries of a CSC matrix that are sampled to size its largest band; counting all takes a pass.
+_SAMPLED = 2**16
 
 
 def is_sparse(values: Any) -> bool:
@@ -96,14 +96,17 @@ class _Dense:
     """Rows of a NumPy array: views where that is possible, else copies of one band."""
 
     density = None
-    library_bytes = 0
 
     def __init__(self, values: Any) -> None:
         if values.ndim > 2 and values.flags.c_contiguous:
             values = values.reshape(len(values), math.prod(values.shape[1:]))
-        self.values, self.dtype, self.mapped = values, block_dtype(values), _shared_map(values)
+        self.values, self.dtype = values, block_dtype(values)
         self.shape = len(values), math.prod(values.shape[1:])
         self.copies = values.ndim > 2 or self.dtype != values.dtype or _is_masked(values)
+
+    @property
+    def mapped(self) -> Any:
+        return _shared_map(self.values)
 
     def layout(self) -> Layout:
         n, row = self.shape[0], self.shape[1] * self.dtype.itemsize
@@ -162,10 +165,12 @@ class _Sparse:
             shared = values.has_canonical_format and values.indices.dtype == np.int32
             each, rate = (0, math.inf) if shared else (4 * entry, _GATHER_RATE)
         else:
-            counts = np.zeros(n // rows + 1, np.int64)
-            for first in range(0, values.nnz, _COUNTED_AT_ONCE):
-                bands = values.indices[first : first + _COUNTED_AT_ONCE] // rows
-                counts += np.bincount(bands, minlength=len(counts))
+            picks = np.random.default_rng(0).integers(
+                values.nnz or 1, size=min(values.nnz, _SAMPLED)
+            )
+            seen = np.bincount(values.indices[picks] // rows, minlength=1)
+            # Five standard deviations over what the sample shows.
+            counts = np.minimum((seen + 5 * np.sqrt(seen)) / max(len(picks), 1), 1) * values.nnz
             each, rate = 3 * entry + 16, _GATHER_RATE
         held = int(counts.max()) * each + 32 * min(rows, n) + 96 * d
         return Layout.regular(n, rows, held, read_rate=rate, library_bytes=self.library_bytes)

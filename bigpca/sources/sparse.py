@@ -32,7 +32,9 @@ def check_pointers(indptr: Array, stored: int, name: str) -> None:
 
 
 def check_indices(indices: Array, size: int, name: str) -> None:
-    if indices.size and (indices.min() < 0 or indices.max() >= size):
+    # Seen as unsigned, a negative index is a huge one, so that one scan finds both faults.
+    limit = min(size, np.iinfo(indices.dtype).max + 1)
+    if indices.size and indices.view(indices.dtype.str.replace("i", "u")).max() >= limit:
         raise damaged(name, f"an index lies outside 0 to {size - 1:,}")
 
 
@@ -66,7 +68,8 @@ def row_range(rows: Any, start: int, stop: int) -> Any:
 
 def first_at_or_after(columns: Any, row: int) -> Array:
     """Where each column of a sorted CSC matrix reaches `row`: a binary search of all at once."""
-    low, high = columns.indptr[:-1].astype(np.int64), columns.indptr[1:].astype(np.int64)
+    low: Array = columns.indptr[:-1].astype(np.int64)
+    high: Array = columns.indptr[1:].astype(np.int64)
     while (open_ := low < high).any():
         middle = (low + high) >> 1
         before = open_ & (columns.indices.take(middle, mode="clip") < row)

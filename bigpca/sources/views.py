@@ -49,8 +49,11 @@ def _edited(edit: Edit, run: Run, *parts: Any) -> Iterator[Block]:
     return edit(run(*parts))
 
 
-def _rows_of(block: Block, start: int, stop: int) -> Block:
+def rows_of(block: Block, start: int, stop: int) -> Block:
+    """Some rows of a block, uncopied."""
     values = block.values
+    if start == 0 and stop >= values.shape[0]:
+        return block
     return Block(
         row_range(values, start, stop) if is_sparse(values) else values[start:stop],
         None if block.weights is None else block.weights[start:stop],
@@ -110,7 +113,7 @@ class _Weighted(View):
 
 
 def _weighted_by_parts(run: Run, count: int, skip: int, *parts: Any) -> Iterator[Block]:
-    weights = np.ma.concatenate([np.empty(0), *parts[:count]]).filled(np.nan)
+    weights = np.concatenate([[], *(_numbers(part, "sample_weight") for part in parts[:count])])
     return _weighted(run, weights[skip:], *parts[count:])
 
 
@@ -132,7 +135,7 @@ def _numbers(values: Any, name: str) -> Array:
         raise DataError(f"{name} is not an array of numbers: {error}") from None
     check_real(array.dtype, name)
     if isinstance(array, np.ma.MaskedArray):
-        array = array.astype(np.float64).filled(np.nan)
+        array = np.where(array.mask, np.nan, array.data)
     return np.asarray(array)
 
 
@@ -212,7 +215,7 @@ def _gathered(columns: Array, step: int, blocks: Iterator[Block]) -> Iterator[Bl
     buffer = np.empty((0, len(columns)))
     for block in blocks:
         for first in range(0, block.values.shape[0], step):
-            tile = _rows_of(block, first, first + step)
+            tile = rows_of(block, first, first + step)
             rows = tile.values.shape[0]
             if is_sparse(tile.values):
                 yield replace(tile, values=as_rows(tile.values[:, columns]))
@@ -249,7 +252,7 @@ def _skipping(skip: int, blocks: Iterator[Block]) -> Iterator[Block]:
     for block in blocks:
         rows = block.values.shape[0]
         if skip < rows:
-            yield _rows_of(block, skip, rows) if skip else block
+            yield rows_of(block, skip, rows)
         skip = max(0, skip - rows)
 
 

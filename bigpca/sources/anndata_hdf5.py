@@ -1,0 +1,123 @@
+"""The arrays of numbers and text inside an `.h5ad` file."""
+
+import math
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bigpca.errors import DataError, require
+from bigpca.schema import Array
+from bigpca.sources.ranges import reaching
+from bigpca.sources.slabs import Buffer, Reader, Region, Shape, extent, native
+from bigpca.storage.location import Location
+
+# HDF5 makes many small reads, which a remote file serves from a few cached blocks.
+_REMOTE_BLOCK_BYTES = 2**20
+_REMOTE_BLOCKS = 4
+
+
+@dataclass(frozen=True)
+class Hdf5Tree:
+    location: Location
+
+    def array(self, node: Any, lenient: bool) -> Reader:
+        """An `Opener`. HDF5 cannot lose a chunk unnoticed, so `lenient` changes nothing."""
+        return _Hdf5Array(self, node)
+
+    @contextmanager
+    def open(self) -> Iterator[Any]:
+        h5py, location = require("h5py", "hdf5"), self.location
+        with ExitStack() as stack:
+            with self.explaining("the file"):
+                file = location.path
+                if not location.is_local:
+                    cache = {
+                        "cache_type": "blockcache",
+                        "cache_options": {"maxblocks": _REMOTE_BLOCKS},
+                    }
+                    file = location.fs.open(file, "rb", block_size=_REMOTE_BLOCK_BYTES, **cache)
+                    stack.enter_context(file)
+                # Reads take whole chunks, so a chunk cache would only add a copy.
+                opened = stack.enter_context(h5py.File(file, "r", rdcc_nbytes=0))
+            yield opened
+
+    @contextmanager
+    def explaining(self, what: str) -> Iterator[None]:
+        with reaching(self.location):
+            try:
+                yield
+            except (OSError, RuntimeError, KeyError, UnicodeError, zlib.error) as error:
+                # The library reports damage as a bare OSError; any other is the system's.
+                if isinstance(error, OSError) and (type(error) is not OSError or error.errno):
+                    raise
+                raise DataError(
+                    f"{self.location}: {what} cannot be read as HDF5 ({error}). "
+                    "If it is damaged or cut short, copy it again."
+                ) from None
+
+
+class _Hdf5Array(Reader):
+    library_bytes = 20 * 2**20
+
+    def __init__(self, tree: Hdf5Tree, node: Any) -> None:
+        self._tree, self._path, self.shape = tree, node.name, node.shape
+        self.dtype = np.dtype(object if node.dtype.kind in "OS" else native(node.dtype).str)
+        filters = node.id.get_create_plist().get_nfilters()
+        self.chunks: Shape = node.chunks if filters else (1,) * node.ndim
+        plain = node.ndim == 1 and node.dtype.kind in "fiu" and node.dtype.isnative
+        self._deflated = plain and filters == 1 and node.compression == "gzip"
+
+    @property
+    def grain(self) -> Shape:
+        return self.chunks
+
+    @property
+    def rate(self) -> float:
+        if not self._tree.location.is_local:
+            return 1e8
+        return 3e8 if math.prod(self.chunks) > 1 else 3e9
+
+    def held_bytes(self, shape: Shape) -> int:
+        cached = 0 if self._tree.location.is_local else 3 * _REMOTE_BLOCKS * _REMOTE_BLOCK_BYTES
+        return (
+            math.prod(shape) * 5 // 4 + 3 * math.prod(self.chunks)
+        ) * self.dtype.itemsize + cached
+
+    def scan(self, regions: Iterable[Region]) -> Iterator[Array]:
+        buffer = Buffer()
+        with self._tree.open() as file:
+            with self._tree.explaining(self._path):
+                dataset = file[self._path]
+            for region in regions:
+                out = buffer.array(self.dtype, extent(region))
+                self._fill(dataset, region, out)
+                yield out
+
+    def _fill(self, dataset: Any, region: tuple[slice, ...], out: Array) -> None:
+        if not out.size:
+            return
+        with self._tree.explaining(f"{self._path} from entry {region[0].start:,}"):
+            if self.dtype.kind == "O":
+                out[...] = dataset.asstr("utf-8")[region]
+            elif self._deflated:
+                self._inflate(dataset, region[0].start, region[0].stop, out)
+            else:
+                dataset.read_direct(out, region)
+
+    def _inflate(self, dataset: Any, start: int, stop: int, out: Array) -> None:
+        """h5py decodes under one lock for the whole process; this lets threads work at once."""
+        (chunk,) = self.chunks
+        size = chunk * self.dtype.itemsize
+        for first in range(start // chunk * chunk, stop, chunk):
+            skipped, raw = dataset.id.read_direct_chunk((first,))
+            raw = raw if skipped else zlib.decompress(raw, bufsize=size)
+            if len(raw) != size:
+                raise OSError("a chunk has the wrong size")
+            low, high = max(start, first), min(stop, first + chunk)
+            out[low - start : high - start] = np.frombuffer(raw, self.dtype)[
+                low - first : high - first
+            ]
