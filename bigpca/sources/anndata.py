@@ -12,9 +12,9 @@ from bigpca.schema import Features, Id
 from bigpca.settings import Reading
 from bigpca.sources import dask_array, memory
 from bigpca.sources.anndata_frames import Column, Frame, Opener, held_frame, stored_frame
-from bigpca.sources.anndata_hdf5 import Hdf5Tree
 from bigpca.sources.base import Block, Run, Source
 from bigpca.sources.slabs import Reader, SlabSource
+from bigpca.sources.stored import Hdf5Tree
 from bigpca.sources.stored_sparse import Compressed, CscSource, CsrSource
 from bigpca.sources.views import View, rows_of, with_columns
 from bigpca.storage.location import Location

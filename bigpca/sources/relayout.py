@@ -16,7 +16,7 @@ from bigpca.sources.ranges import read_ranges
 from bigpca.storage.scratch import Scratch
 
 # Sorting a slab takes some tens of MB, and a band's share of it is still worth a request.
-_SLAB_ENTRIES = 2**21
+_SLAB_ENTRIES = 2**20
 
 # A band with far more entries than the average is read in parts, cut between these groups.
 _GROUPS_IN_BAND = 64
@@ -37,22 +37,22 @@ class Slabs:
         self._count = -(-stored // self.entries)
         self._most = int(_MOST_OVER_AVERAGE * stored * rows / max(self._n, 1))
         size = self._record.itemsize
-        self.write_bytes = self.entries * (2 * size + 28) + 24 * (self._d + self._groups)
+        self.write_bytes = self.entries * (size + 32) + 24 * (self._d + self._groups)
         largest = min(stored, max(self._most, self._group * self._d))
         self.read_bytes = largest * 4 * size + 16 * (rows + self._count * _GROUPS_IN_BAND)
 
     def write(self, slab: int, values: Array, rows: Array, per_column: Array) -> None:
         """Save the entries of one slab, of which each column has `per_column`."""
-        records = np.empty(len(values), self._record)
-        records["value"] = values
-        records["column"] = np.repeat(np.arange(self._d, dtype=np.int32), per_column)
-        groups, records["row"] = np.divmod(rows.astype(np.int64), self._rows)
-        groups *= _GROUPS_IN_BAND
-        groups += records["row"] // self._group
+        bands = rows.astype(np.int64) // self._rows
+        within = (rows - bands * self._rows).astype(np.int32)
+        groups = bands * _GROUPS_IN_BAND + within // self._group
         starts = np.concatenate([[0], np.bincount(groups, minlength=self._groups).cumsum()])
         # NumPy sorts narrow integers in linear time.
-        groups = groups.astype(np.min_scalar_type(self._groups))
-        records = records.take(groups.argsort(kind="stable"))
+        order = groups.astype(np.min_scalar_type(self._groups)).argsort(kind="stable")
+        del bands, groups
+        records = np.empty(len(values), self._record)
+        records["value"], records["row"] = values.take(order), within.take(order)
+        records["column"] = np.repeat(np.arange(self._d, dtype=np.int32), per_column).take(order)
         (self._scratch.folder / str(slab)).write(starts.data, records.view(np.uint8).data)
 
     def read(self, start: int, stop: int) -> Iterator[Block]:

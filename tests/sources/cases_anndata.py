@@ -3,6 +3,7 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
+import zarr
 
 
 def cells(x, **rest):
@@ -37,16 +38,13 @@ def backed(data, folder):
     return anndata.read_h5ad(h5ad(data, folder), backed="r")
 
 
+def zarr_v3(data, folder, version=3):
+    anndata.io.write_elem(zarr.create_group(folder / "x.zarr", zarr_format=version), "/", data)
+    return str(folder / "x.zarr")
+
+
 def zarr_v2(data, folder):
-    with anndata.settings.override(zarr_write_format=2):
-        data.write_zarr(folder / "x.zarr")
-    return str(folder / "x.zarr")
-
-
-def zarr_v3(data, folder):
-    with anndata.settings.override(zarr_write_format=3, auto_shard_zarr_v3=True):
-        data.write_zarr(folder / "x.zarr")
-    return str(folder / "x.zarr")
+    return zarr_v3(data, folder, 2)
 
 
 def case(store, form):

@@ -152,12 +152,16 @@ def test_wide_unsorted_and_repeated_indices_are_tidied(tmp_path, form):
     np.testing.assert_array_equal(block.values.toarray(), expected)
 
 
-def test_damaged_files_are_named(tmp_path):
+def test_a_corrupt_chunk_is_named(tmp_path):
     path = gzipped(example(), tmp_path)
     with h5py.File(path, "r+") as file:
         file["X/data"].id.write_direct_chunk((0,), b"not deflated")
     with pytest.raises(DataError, match="/X/data"):
         read(opened(path))
+
+
+def test_damaged_files_are_named(tmp_path):
+    path = h5ad(example(), tmp_path)
     with h5py.File(path, "r+") as file:
         del file["var"]
     with pytest.raises(DataError, match="part is missing"):
@@ -172,8 +176,9 @@ def test_damaged_files_are_named(tmp_path):
 @pytest.mark.parametrize("key", ["X/data", "X/indices", "X/indptr", "obs/weight", "obs/_index"])
 def test_a_lost_chunk_is_refused(tmp_path, key):
     path = zarr_v2(example(), tmp_path)
-    (tmp_path / "x.zarr" / key / "0").unlink()
-    with pytest.raises(DataError, match=f"{key}: chunk 0 is absent"):
+    # Newer versions of anndata keep the names one level down.
+    next((tmp_path / "x.zarr" / key).glob("**/0")).unlink()
+    with pytest.raises(DataError, match=f"{key}.*: chunk 0 is absent"):
         read(opened(path, sample_weight="weight"))
 
 

@@ -1,4 +1,4 @@
-"""The arrays of numbers and text inside an `.h5ad` file."""
+"""The arrays of numbers and text stored in an HDF5 file."""
 
 import math
 import zlib
@@ -24,8 +24,8 @@ _REMOTE_BLOCKS = 4
 class Hdf5Tree:
     location: Location
 
-    def array(self, node: Any, lenient: bool) -> Reader:
-        """An `Opener`. HDF5 cannot lose a chunk unnoticed, so `lenient` changes nothing."""
+    def array(self, node: Any, lenient: bool = False) -> Reader:
+        """A dataset's reader. HDF5 cannot lose a chunk unnoticed, so `lenient` changes nothing."""
         return _Hdf5Array(self, node)
 
     @contextmanager
@@ -67,7 +67,8 @@ class _Hdf5Array(Reader):
         self._tree, self._path, self.shape = tree, node.name, node.shape
         self.dtype = np.dtype(object if node.dtype.kind in "OS" else native(node.dtype).str)
         filters = node.id.get_create_plist().get_nfilters()
-        self.chunks: Shape = node.chunks if filters else (1,) * node.ndim
+        self.chunks: Shape = node.chunks or (1,) * node.ndim
+        self._filtered = filters > 0
         plain = node.ndim == 1 and node.dtype.kind in "fiu" and node.dtype.isnative
         self._deflated = plain and filters == 1 and node.compression == "gzip"
 
@@ -79,7 +80,7 @@ class _Hdf5Array(Reader):
     def rate(self) -> float:
         if not self._tree.location.is_local:
             return 1e8
-        return 3e8 if math.prod(self.chunks) > 1 else 3e9
+        return 3e8 if self._filtered else 3e9
 
     def held_bytes(self, shape: Shape) -> int:
         cached = 0 if self._tree.location.is_local else 3 * _REMOTE_BLOCKS * _REMOTE_BLOCK_BYTES
@@ -92,6 +93,10 @@ class _Hdf5Array(Reader):
         with self._tree.open() as file:
             with self._tree.explaining(self._path):
                 dataset = file[self._path]
+            if dataset.shape != self.shape:
+                raise DataError(
+                    f"{self._tree.location} has changed since it was opened. Try again."
+                )
             for region in regions:
                 out = buffer.array(self.dtype, extent(region))
                 self._fill(dataset, region, out)
@@ -100,7 +105,8 @@ class _Hdf5Array(Reader):
     def _fill(self, dataset: Any, region: tuple[slice, ...], out: Array) -> None:
         if not out.size:
             return
-        with self._tree.explaining(f"{self._path} from entry {region[0].start:,}"):
+        where = ", ".join(f"{part.start}:{part.stop}" for part in region)
+        with self._tree.explaining(f"{self._path}[{where}]"):
             if self.dtype.kind == "O":
                 out[...] = dataset.asstr("utf-8")[region]
             elif self._deflated:
