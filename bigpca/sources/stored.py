@@ -84,9 +84,7 @@ class _Hdf5Array(Reader):
 
     def held_bytes(self, shape: Shape) -> int:
         cached = 0 if self._tree.location.is_local else 3 * _REMOTE_BLOCKS * _REMOTE_BLOCK_BYTES
-        return (
-            math.prod(shape) * 5 // 4 + 3 * math.prod(self.chunks)
-        ) * self.dtype.itemsize + cached
+        return (math.prod(shape) + 3 * math.prod(self.chunks)) * self.dtype.itemsize + cached
 
     def scan(self, regions: Iterable[Region]) -> Iterator[Array]:
         buffer = Buffer()
