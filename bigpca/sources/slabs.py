@@ -19,8 +19,8 @@ Region = tuple[slice, ...]
 _SLAB_COLUMNS = 4096
 _SLAB_BYTES = 24 * 2**20
 
-# A short Python string and its pointer.
-_LABEL_BYTES = 100
+# A short Python string and its pointer, as a library decodes it and as it is passed on.
+_LABEL_BYTES = 200
 
 
 def extent(region: Region) -> Shape:
@@ -39,8 +39,8 @@ class Buffer:
 
     def take(self, size: int) -> Array:
         if size > len(self._bytes):
-            # Compressed sizes vary, and untouched headroom takes no memory.
-            self._bytes = np.empty(size + size // 4, np.uint8)
+            del self._bytes
+            self._bytes = np.empty(size, np.uint8)
         return self._bytes[:size]
 
     def array(self, dtype: np.dtype[Any], shape: Shape) -> Array:
@@ -112,7 +112,8 @@ class PerRow:
         sizes = zip(self.axes, self.reader.grain, self.reader.shape, strict=True)
         window = tuple(min(shape[axis] + 2 * grain, size) for axis, grain, size in sizes)
         entry = _LABEL_BYTES if self.reader.dtype == object else self.reader.dtype.itemsize
-        return self.reader.held_bytes(window) + entry * (math.prod(window) + math.prod(shape))
+        entries = math.prod(window) + math.prod(self.reader.grain) + 2 * math.prod(shape)
+        return self.reader.held_bytes(window) + entry * entries
 
     def _whole_chunks(self, region: Region) -> Region:
         return tuple(

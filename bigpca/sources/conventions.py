@@ -1,0 +1,213 @@
+"""The CF conventions: packed numbers, encoded times and text, as what they stand for.
+
+xarray interprets them. It takes half a second to import, so values that need no unpacking and
+the simplest times are read without it.
+"""
+
+import json
+import math
+import re
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from bigpca.errors import BigPCAError, DataError, require
+from bigpca.schema import Array
+from bigpca.sources.slabs import Reader, Region, Shape
+from bigpca.sources.variables import Variable
+
+Attrs = Mapping[str, Any]
+
+_GAPS = ("_FillValue", "missing_value")
+_SCALING = ("scale_factor", "add_offset")
+_PACKING = (*_GAPS, *_SCALING, "_Unsigned")
+_TIMING = ("units", "calendar")
+# These describe the stored numbers, or name variables that do not travel with the labels.
+_NOT_CARRIED = (*_PACKING, "_Encoding", "coordinates", "bounds", "climatology")
+
+# What NetCDF leaves in floats that were never written.
+UNWRITTEN = 9.969209968386869e36
+
+XARRAY_BYTES = 90 * 2**20
+_UNPACKING_RATE = 6e8
+# Masking and scaling each make a copy, while the last block is still in use.
+_UNPACKING_COPIES = 4
+
+_TIME = np.dtype("datetime64[ns]")
+_REAL_CALENDARS = ("standard", "gregorian", "proleptic_gregorian")
+_SECONDS = {"days": 86400, "hours": 3600, "minutes": 60, "seconds": 1}
+_SIMPLE_TIME = re.compile(r"(\w+) since ((?:1[7-9]|2[01])\d\d-\d\d-\d\d(?:[ T]\d\d:\d\d:\d\d)?)")
+_LAST_SECOND = np.iinfo(np.int64).max // 10**9
+
+
+@dataclass(frozen=True, eq=False)
+class Decoded(Reader):
+    """Another reader's values, passed through a function."""
+
+    stored: Reader
+    decode: Callable[[Array], Array]
+    shape: Shape
+    dtype: np.dtype[Any]
+    library_bytes: int = 0
+
+    @property
+    def grain(self) -> Shape:
+        return self.stored.grain[: len(self.shape)]
+
+    @property
+    def rate(self) -> float:
+        return 1 / (1 / self.stored.rate + 1 / _UNPACKING_RATE)
+
+    def held_bytes(self, shape: Shape) -> int:
+        copies = _UNPACKING_COPIES * math.prod(shape) * self.dtype.itemsize
+        return self.stored.held_bytes(shape + self.stored.shape[len(shape) :]) + copies
+
+    def scan(self, regions: Iterable[Region]) -> Iterator[Array]:
+        letters = tuple(slice(0, size) for size in self.stored.shape[len(self.shape) :])
+        return map(self.decode, self.stored.scan(region + letters for region in regions))
+
+
+def netcdf_attrs(stored: Attrs, fill_value: Any = None) -> dict[str, Any]:
+    """Attributes as NetCDF and HDF5 libraries give them, with text and scalars unwrapped."""
+    attrs = {"_FillValue": fill_value} if fill_value == UNWRITTEN else {}
+    for key, value in stored.items():
+        value = value.ravel()[0] if isinstance(value, np.ndarray) and value.size == 1 else value
+        attrs[key] = value.decode(errors="replace") if isinstance(value, bytes) else value
+    return attrs
+
+
+def marks_gap(value: Any, attrs: Attrs) -> bool:
+    """Whether this stored value stands for a missing one."""
+    return any(np.any(np.asarray(attrs[key]) == value) for key in _GAPS if key in attrs)
+
+
+def numbers(variable: Variable) -> Reader:
+    """The variable's real values, with NaN in its gaps."""
+    stored = variable.reader()
+    try:
+        packing = _packing(variable.attrs)
+        if not packing:
+            return stored
+        unpack = partial(_unpack, packing)
+        dtype = unpack(np.zeros(1, stored.dtype)).dtype
+    except BigPCAError:
+        raise
+    except (TypeError, ValueError, OverflowError) as error:
+        found = {key: variable.attrs[key] for key in _PACKING if key in variable.attrs}
+        raise DataError(
+            f"{variable.name} cannot be unpacked with {found}: {error}. Correct its attributes."
+        ) from None
+    return Decoded(stored, unpack, stored.shape, dtype, stored.library_bytes + XARRAY_BYTES)
+
+
+def _packing(attrs: Attrs) -> dict[str, Any]:
+    packing = {key: attrs[key] for key in _PACKING if attrs.get(key) is not None}
+    for key in packing.keys() & _GAPS:
+        if np.isnan(packing[key]).all():
+            del packing[key]
+    for key in packing.keys() & _SCALING:
+        # xarray unpacks to the type of these, and whole numbers cannot hold a gap.
+        if not isinstance(packing[key], np.floating):
+            packing[key] = float(np.asarray(packing[key]).item())
+    return packing
+
+
+def _decoded_by_xarray(values: Array, attrs: Attrs, times: Any = False) -> Array:
+    xarray = require("xarray", "grids")
+    stored = xarray.Variable([f"dim_{i}" for i in range(values.ndim)], values, dict(attrs))
+    return np.asarray(
+        xarray.conventions.decode_cf_variable(
+            "values", stored, decode_times=times, decode_timedelta=False
+        )
+    )
+
+
+def _unpack(packing: Attrs, values: Array) -> Array:
+    return _decoded_by_xarray(values, packing)
+
+
+def label_dims(variable: Variable) -> tuple[str, ...]:
+    """A coordinate's dimensions, less the one along which NetCDF spells out text."""
+    dims = variable.dims or ()
+    return dims[:-1] if variable.dtype == "S1" and len(dims) > 1 else dims
+
+
+def labels(variable: Variable) -> tuple[Reader, dict[str, Any]]:
+    """A coordinate as numbers, times or text, and the attributes that still describe it."""
+    attrs = {key: value for key, value in variable.attrs.items() if key not in _NOT_CARRIED}
+    if variable.dtype.kind == "M":
+        return variable.reader(), _as_json(attrs)
+    if variable.dtype.kind not in "fiub":
+        shape = variable.shape[: len(label_dims(variable))]
+        decode = partial(_text, variable.name, shape != variable.shape)
+        return Decoded(variable.reader(), decode, shape, np.dtype(object)), _as_json(attrs)
+    counts = numbers(variable)
+    timing = {key: str(attrs[key]) for key in _TIMING if key in attrs}
+    decode = partial(_times, variable.name, timing)
+    if _are_real_times(counts, timing, decode):
+        attrs = {key: value for key, value in attrs.items() if key not in _TIMING}
+        return Decoded(counts, decode, counts.shape, _TIME, counts.library_bytes), _as_json(attrs)
+    return counts, _as_json(attrs)
+
+
+def _text(name: str, spelled: bool, values: Array) -> Array:
+    if spelled:
+        values = np.array(values, "S1", order="C").view(f"S{values.shape[-1]}")[..., 0]
+    try:
+        words = [w.decode() if isinstance(w, bytes) else str(w) for w in values.ravel().tolist()]
+    except UnicodeDecodeError:
+        raise DataError(f"{name} holds text that is not UTF-8. Write it again as UTF-8.") from None
+    return np.array(words, object).reshape(values.shape)
+
+
+def _are_real_times(counts: Reader, timing: Attrs, decode: Callable[[Array], Array]) -> bool:
+    """Whether datetime64 can hold these, judged by the first and the last."""
+    calendar = timing.get("calendar", "standard").lower()
+    if " since " not in timing.get("units", "") or calendar not in _REAL_CALENDARS:
+        return False
+    corners = [(slice(0, 1),) * len(counts.shape), tuple(slice(n - 1, n) for n in counts.shape)]
+    ends = [counts.read(corner) for corner in corners if 0 not in counts.shape]
+    try:
+        for end in ends:
+            decode(end)
+    except DataError:
+        return False
+    return True
+
+
+def _times(name: str, timing: Attrs, counts: Array) -> Array:
+    simple = _SIMPLE_TIME.fullmatch(timing["units"])
+    if simple and simple[1] in _SECONDS and (counts == np.round(counts)).all():
+        origin = np.datetime64(simple[2], "s").astype(np.int64)
+        seconds = origin + counts.astype(np.float64) * _SECONDS[simple[1]]
+        if (np.abs(seconds) < _LAST_SECOND).all():
+            return (seconds.astype(np.int64) * 10**9).view(_TIME)
+    coder = require("xarray", "grids").coders.CFDatetimeCoder()
+    try:
+        # xarray warns where it gives other objects for times, which are refused just below.
+        with warnings.catch_warnings(action="ignore"):
+            times = _decoded_by_xarray(counts, timing, coder)
+    except (ValueError, OverflowError):
+        times = counts
+    if times.dtype != _TIME:
+        raise DataError(
+            f"{name} holds a time outside the years 1678 to 2262, unlike its first and last. "
+            "Correct it, or mark it with _FillValue."
+        )
+    return times
+
+
+def _as_json(attrs: Attrs) -> dict[str, Any]:
+    """Attributes as plain JSON. What that has no type for, NaN included, becomes text."""
+
+    def plain(value: Any) -> Any:
+        return value.tolist() if isinstance(value, np.ndarray | np.generic) else str(value)
+
+    result: dict[str, Any] = json.loads(
+        json.dumps(dict(attrs), default=plain, skipkeys=True), parse_constant=str
+    )
+    return result
