@@ -1,0 +1,1 @@
+"""What the Parquet, CSV and DataFrame formats are built from."""

@@ -1,0 +1,138 @@
+"""Where a CSV file's table starts, what its columns are called, and what they hold."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise, takewhile
+
+from bigpca.errors import DataError
+from bigpca.sources.tables.columns import Kind, index_name, is_id_name, refuse_repeats, unused_name
+from bigpca.sources.tables.dialect import Row, usual_width
+from bigpca.sources.tables.numerals import are_codes, is_numeral, is_word, mostly_numerals
+
+# Enough rows to tell what a column is meant to hold.
+_JUDGED_ROWS = 100
+
+# Fewer numbers than this are often in rising order by chance.
+_TELLING_RUN = 5
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Heading:
+    names: list[str]
+    """Of every column in the file."""
+    kinds: dict[str, Kind]
+    """Of the columns that have a name or a value; the rest must stay empty."""
+    named: bool
+    skipped_lines: int
+
+
+def find_heading(rows: list[Row], header: bool | None, table: str) -> Heading:
+    """Read the heading from a file's first rows. `header` says whether it has a row of names."""
+    width = usual_width(rows)
+    full = [row.cells for row in rows if len(row.cells) == width]
+    body = full[len(full) // 2 :][:_JUDGED_ROWS]
+    used = [place for place in range(width) if any(cells[place] for cells in body)]
+    numeric = [place for place in used if mostly_numerals(cells[place] for cells in body)]
+    start = next((i for i in range(len(rows)) if not _is_title(rows, i, used, numeric)), 0)
+    first = _aligned(rows[start].cells, width, used) if rows else []
+    if header is None and rows:
+        header = _are_names(first, body, numeric, f"{table}: row {rows[start].line + 1:,}")
+    if not header:
+        # With no names below it, a sparse row may be data.
+        start = next((i for i in range(start) if _may_be_data(rows[i], width, numeric)), start)
+    data = rows[start + bool(header) :]
+    if not data:
+        raise DataError(f"{table} has no rows of data. Check the file.")
+    if header and len(first) != width:
+        raise DataError(
+            f"{table}: row {rows[start].line + 1:,} has {len(first):,} names, and most rows have "
+            f"{width:,} cells. Correct the names, or give --delimiter."
+        )
+    if start:
+        _log.info("%s: the table starts at row %d, below a title.", table, rows[start].line + 1)
+    sample = [row.cells for row in data if len(row.cells) == width]
+    names, kinds = _columns(first if header else None, sample, width)
+    refuse_repeats(names, table)
+    return Heading(names, kinds, bool(header), data[0].line)
+
+
+def _is_title(rows: list[Row], i: int, used: list[int], numeric: list[int]) -> bool:
+    """A title fills few cells, or stands apart from a row of names below it."""
+    filled = [cell for cell in rows[i].cells if cell]
+    if i + 1 == len(rows) or not is_word(filled[0]):
+        return False
+    below = rows[i + 1]
+    words = sum(is_word(below.cells[place]) for place in numeric if place < len(below.cells))
+    outdone = below.line > rows[i].line + 1 or len(filled) < sum(map(bool, below.cells))
+    few = 2 * len(filled) <= len(used) and filled != rows[i].cells[1:]
+    return few or (outdone and 2 * words > len(numeric))
+
+
+def _may_be_data(row: Row, width: int, numeric: list[int]) -> bool:
+    if any(map(is_numeral, row.cells)):
+        return True
+    return len(row.cells) == width and not any(is_word(row.cells[place]) for place in numeric)
+
+
+def _aligned(names: list[str], width: int, used: list[int]) -> list[str]:
+    """Allow for delimiters that end rows, and for R, which gives the row labels no name."""
+    if not any(names[width:]) and len(names) > max(used, default=0):
+        return (names + [""] * width)[:width]
+    return ["", *names] if len(names) == width - 1 else names
+
+
+def _are_names(first: list[str], body: list[list[str]], numeric: list[int], place: str) -> bool:
+    """Whether the first row names the columns. Refuses to guess."""
+    cells = [first[i] for i in numeric if i < len(first)]
+    words, numbers = list(filter(is_word, cells)), list(filter(is_numeral, cells))
+    if len(words) > len(numbers) or not numeric:
+        return True
+    if first in body:
+        return False
+    whole = all(map(str.isdigit, numbers)) and len(set(numbers)) == len(numbers) > 1
+    fractions = not any(all(row[i].lstrip("-").isdigit() for i in numeric) for row in body)
+    corner = not first[0] or is_id_name(first[0])
+    counts = numbers == [str(i) for i in range(len(numbers))]
+    if whole and counts and (fractions or corner):
+        return True
+    rising = _rises(numbers) and not any(_rises([row[i] for i in numeric]) for row in body)
+    labelled = corner or any(map(is_word, first))
+    if words or rising or (whole and (fractions or labelled)) or is_id_name(first[0]):
+        start = ", ".join(first[:4])
+        detail = f", apart from {words[0]!r}," if words else ""
+        raise DataError(
+            f"{place} ({start}, ...) holds numbers{detail} that could be the columns' names or "
+            "data. Give --header or --no-header."
+        )
+    return False
+
+
+def _rises(cells: Sequence[str]) -> bool:
+    """As years and wavelengths do."""
+    try:
+        numbers = [float(cell.replace(",", ".")) for cell in cells]
+    except ValueError:
+        return False
+    return len(numbers) >= _TELLING_RUN and all(a < b for a, b in pairwise(numbers))
+
+
+def _columns(
+    given: list[str] | None, sample: list[list[str]], width: int
+) -> tuple[list[str], dict[str, Kind]]:
+    names = [""] * width if given is None else list(given)
+    levels = 0 if given is None else len(list(takewhile(lambda name: not name, given)))
+    sample = sample[:: max(1, len(sample) // _JUDGED_ROWS)]
+    kinds: dict[str, Kind] = {}
+    for place, name in enumerate(names):
+        cells = [row[place] for row in sample]
+        if place < levels:
+            names[place] = index_name(place, levels, names)
+        elif not name:
+            names[place] = unused_name(f"column{place}", names)
+        if name or any(cells):
+            is_number = mostly_numerals(cells) and not are_codes(cells)
+            kinds[names[place]] = "index" if place < levels else "number" if is_number else "other"
+    return names, kinds

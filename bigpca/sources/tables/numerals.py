@@ -1,0 +1,58 @@
+"""How people write numbers and gaps. The patterns suit both `re` and Arrow's RE2."""
+
+import re
+from collections.abc import Iterable
+
+GAPS = frozenset(
+    {"", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "null", "none", "\\n"}
+    | {"-", "--", "–", "—", ".", "?"}
+)
+"""In lower case."""
+
+TRUTHS = {"false": "0", "true": "1"}
+
+SPACERS = " '’\u00a0\u202f\u2009"
+"""What separates thousands, apart from the point or comma that is not the decimal mark."""
+
+OTHER_MARK = {".": ",", ",": "."}
+
+
+def pattern(mark: str) -> str:
+    """A number with this decimal mark, its thousands perhaps separated."""
+    separator = f"[{OTHER_MARK[mark]}{SPACERS}]"
+    whole = f"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:{separator}[0-9]{{2,3}})*{separator}[0-9]{{3}})"
+    digits = f"(?:{whole}(?:[{mark}][0-9]*)?|[{mark}][0-9]+)"
+    return f"[-+−]?(?:{digits}(?:[eE][-+]?[0-9]+)?|(?i:inf|infinity))"
+
+
+# Amounts such as $5, 5 % and (5) count, so that their column is refused and not taken for text.
+_SIGNS = r"[-+−(]?\s*(?:[$€£¥₹]|R\$|(?:USD|EUR|GBP|CHF)\s)?\s*"
+_UNITS = r"\s*(?:[$€£¥₹%)-]|\s(?:USD|EUR|GBP|CHF))?"
+_NUMERAL = re.compile(f"{_SIGNS}(?:{pattern('.')}|{pattern(',')}){_UNITS}|(?i:true|false)")
+_ZERO_LED = re.compile("0[0-9]+")
+
+
+def is_gap(cell: str) -> bool:
+    return cell.strip().lower() in GAPS
+
+
+def is_numeral(cell: str) -> bool:
+    return _NUMERAL.fullmatch(cell.strip()) is not None
+
+
+def is_word(cell: str) -> bool:
+    return not is_gap(cell) and not is_numeral(cell)
+
+
+def mostly_numerals(cells: Iterable[str]) -> bool:
+    """Whether a column is meant to be numeric, so that a word in it is a mistake."""
+    votes = [is_numeral(cell) for cell in cells if not is_gap(cell)]
+    return 2 * sum(votes) >= len(votes)
+
+
+def are_codes(cells: Iterable[str]) -> bool:
+    """Whether these are digits that keep leading zeros, as postal codes do."""
+    filled = [cell.strip() for cell in cells if not is_gap(cell)]
+    led = sum(_ZERO_LED.fullmatch(cell) is not None for cell in filled)
+    alike = len(set(map(len, filled))) == 1 or 2 * led > len(filled)
+    return led > 0 and alike and all(map(str.isalnum, filled))

@@ -1,0 +1,105 @@
+"""Files opened for Arrow, with their failures as bigpca's errors."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from bigpca.errors import DataError
+from bigpca.storage.location import Location
+
+# Each Parquet column is read through its own buffer: small on a disk, worth a request at a URL.
+_LOCAL_BUFFER = 2**16
+_REMOTE_BUFFER = 4 * 2**20
+
+_CODECS = {"gz": "gzip", "zst": "zstd"}
+
+
+def buffer_bytes(location: Location) -> int:
+    return _LOCAL_BUFFER if location.is_local else _REMOTE_BUFFER
+
+
+@contextmanager
+def open_parquet(location: Location) -> Iterator[Any]:
+    """Open a file so that it streams, however large its row groups are."""
+    with (
+        _explained(location, "Parquet"),
+        pa.OSFile(location.url) if location.is_local else _Ranges(location) as file,
+    ):
+        yield pq.ParquetFile(
+            file,
+            buffer_size=buffer_bytes(location),
+            pre_buffer=False,
+            page_checksum_verification=True,
+        )
+
+
+@contextmanager
+def open_text(location: Location) -> Iterator[Any]:
+    """The decompressed bytes of a CSV file, from first to last."""
+    codec = _CODECS.get(location.name.lower().rpartition(".")[2])
+    with _explained(location, "CSV"):
+        if location.is_local:
+            file = pa.OSFile(location.url)
+        else:
+            # One plain request, since not every web server answers for a range.
+            size = 0 if location.scheme in ("http", "https") else _REMOTE_BUFFER
+            file = location.attempt(lambda: location.fs.open(location.path, block_size=size))
+        with file:
+            yield pa.input_stream(file, compression=codec)
+
+
+@contextmanager
+def _explained(location: Location, format_: str) -> Iterator[None]:
+    try:
+        with location.guard():
+            try:
+                yield
+            except (UnicodeDecodeError, pa.ArrowException, OSError) as error:
+                if isinstance(error, UnicodeDecodeError) or "invalid UTF8" in str(error):
+                    raise DataError(
+                        f"{location} is not UTF-8 text. Save it with the UTF-8 encoding."
+                    ) from None
+                if not _is_damage(error):
+                    raise
+                raise DataError(
+                    f"{location} cannot be read as {format_} ({str(error).strip()}). "
+                    "Restore the file, or write it again."
+                ) from None
+    except FileNotFoundError:
+        raise DataError(f"There is no file at {location}. Check the path.") from None
+
+
+def _is_damage(error: Exception) -> bool:
+    """Arrow reports bytes that it cannot decode as a bare `OSError`, too."""
+    if isinstance(error, OSError):
+        return type(error) is OSError and error.errno is None
+    return not isinstance(error, MemoryError)
+
+
+class _Ranges(io.RawIOBase):
+    """A file at a URL, each read of which is one request, with retries."""
+
+    def __init__(self, location: Location) -> None:
+        self._location, self._position = location, 0
+        self._size: int = location.attempt(lambda: location.fs.size(location.path))
+
+    def readable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        start = self._position
+        stop = self._size if size < 0 else min(start + size, self._size)
+        data = self._location.read(start, stop) if start < stop else b""
+        self._position += len(data)
+        return data

@@ -1,0 +1,189 @@
+import gc
+import gzip
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from numpy.testing import assert_array_equal
+
+from bigpca.errors import DataError, UsageError
+from bigpca.storage.location import Location
+from bigpca.storage.scratch import scratch_in
+from tests.sources.catalog import opened, read
+
+CLEAN = "name,a,b\nx,1234.5,-2\ny,0.25,3\nz,7,4.5\n"
+VALUES = [[1234.5, -2], [0.25, 3], [7, 4.5]]
+# Longer than the sample, and than one block of text.
+LONG = "a,b,name\n" + "1.25,2.5,some text to fill the row\n" * 40_000
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(text, name="it's.csv", **options):
+        (tmp_path / name).write_bytes(text.encode() if isinstance(text, str) else text)
+        return opened(tmp_path / name, **options)
+
+    return load
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN.rstrip(),
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace("\n", "\r\n", 2),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", " "),
+        CLEAN.replace(",", " , "),
+        CLEAN.replace("\n", ",,\n"),
+        CLEAN.replace("\n", "\n\n,,\n , , , ,\n  \n"),
+        "Survey 2024\n\n" + CLEAN,
+        "Survey, 2024, final\n\n" + CLEAN,
+        "Survey,,\nYear,2024,\n,,\n" + CLEAN,
+        "# made by a script\n" + CLEAN,
+        "sep=;\nname;a;b\nx;1.234,5;-2\n;;\ny;0,25;3\nz;7;4,5\n",
+        "name;a;b\nx;1\u202f234,5;−2\ny;0,25;+3\nz;7;45e-1\n",
+        '"name","a","b"\n"x","1,234.5","-2"\n"y",".25","3"\n"z","7","4.5"\n',
+        'name,a,b\nx,"1234,5",-2\ny,"0,25",3\nz,7,"4,5"\n',
+    ],
+)
+def test_files_as_people_save_them_give_the_clean_result(load, text):
+    source = load(text)
+    rows = read(source)
+    assert_array_equal(rows.values, VALUES)
+    assert source.schema.features.names.tolist() == ["a", "b"]
+    assert {name: ids.tolist() for name, ids in rows.ids.items()} == {"name": ["x", "y", "z"]}
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["1234.5,-2\n0.25,3\n7,4.5\n", "1234,5;-2\n0,25;3\n7;4,5\n", "Title\n1234.5 -2\n.25 3\n7 4.5"],
+)
+def test_a_file_without_names_loses_no_row(load, text):
+    source = load(text)
+    assert_array_equal(read(source).values, VALUES)
+    assert source.schema.features.names is None
+
+
+@pytest.mark.parametrize("index", [True, False])
+@pytest.mark.parametrize("columns", [None, ["a", "b"]])
+def test_what_pandas_writes_comes_back(load, index, columns):
+    rows = read(load(pd.DataFrame(VALUES, [5, 6, 9], columns).to_csv(index=index)))
+    assert_array_equal(rows.values, VALUES)
+    assert [ids.tolist() for ids in rows.ids.values()] == [[5, 6, 9]] * index
+
+
+def test_row_labels_as_r_writes_them_are_ids(load):
+    rows = read(load('"a" "b"\n"1" 1234.5 -2\n"2" 0.25 3\n"3" 7 4.5\n'))
+    assert_array_equal(rows.values, VALUES)
+    assert_array_equal(rows.ids["index"], [1, 2, 3])
+
+
+def test_gaps_truths_weights_and_ids(load):
+    text = (
+        "id,zip,note,a,b,w\n"
+        '9007199254740993,01234,"two\nlines, ""quoted""",NA,TRUE,2\n'
+        "2,98765,NA, #N/A ,false,0.5\n3,00001,#3,1,,1\n"
+    )
+    rows = read(load(text, sample_weight="w"))
+    assert_array_equal(rows.values, [[np.nan, 1], [np.nan, 0], [1, np.nan]])
+    assert_array_equal(rows.weights, [2, 0.5, 1])
+    assert {name: ids.tolist() for name, ids in rows.ids.items()} == {
+        "id": [9007199254740993, 2, 3],
+        "zip": ["01234", "98765", "00001"],
+        "note": ['two\nlines, "quoted"', "NA", "#3"],
+    }
+    assert_array_equal(read(load(text, columns="zip")).values, [[1234], [98765], [1]])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (LONG + "\n \n,,\n1,oops,x\n", "row 40,005, column 'b' is 'oops'"),
+        (LONG + '1,"2,5",x\n', "row 40,002, column 'b' is '2,5'.*--decimal"),
+        (LONG + "1,2\n1,2,x\n", r"row 40,002 \('1,2'\) has 2 cells"),
+        (LONG + '1,2,"x\n3,4,y\n', "row 40,002, column 'name' opens a quote"),
+        (LONG.replace("\n", ",\n") + "1,2,x,9\n", "row 40,002 has a value in column 4"),
+        (LONG.encode() + "1,2,é\n".encode("latin-1"), "not UTF-8"),
+        (CLEAN.encode("utf-16"), "not UTF-8"),
+        ("a,b\n1,2\n3,4,5\n6,7,8\n9,1,1\n", "row 2 .* has 2 cells"),
+        ("a,b\n1,2\n#3,4\n5,6\n", "row 3, column 'a' is '#3'"),
+        ("a,b\n$1,2\n$3,4\n", r"row 2, column 'a' is '\$1'"),
+        ("a,b\ncm,kg\n1,2\n3,4\n", "row 2, column 'a' is 'cm'"),
+        ("oops,2,3\n4,5,6\n7,8,9\n", "'oops'.*--header"),
+        ("x,1,2\ny,1.5,2.5\nz,3.5,1.5\n", "--header"),
+        (CLEAN + "Total,1241.75,5.5\n", "row 5 is labelled 'Total'"),
+        ("a,a\n1,2\n", "several columns named 'a'"),
+        ("a,b\n", "no rows"),
+        ("", "no rows"),
+    ],
+    ids=lambda value: repr(value[-24:]),
+)
+def test_a_fault_is_named(load, text, message):
+    with pytest.raises(DataError, match=message):
+        load(text)
+
+
+def test_an_ambiguous_mark_needs_the_option(load):
+    text = "a;b\n1.234;5\n2.500;6\n"
+    with pytest.raises(DataError, match=r"row 2, column 'a' is '1\.234'.*--decimal"):
+        load(text)
+    assert_array_equal(read(load(text, decimal=",")).values[:, 0], [1234, 2500])
+    assert_array_equal(read(load(text, decimal=".")).values[:, 0], [1.234, 2.5])
+
+
+def test_numeric_names_need_the_option(load):
+    text = "400.5,410.5,420.5,430.5,440.5\n0.5,0.1,0.7,0.2,0.3\n0.4,0.2,0.8,0.1,0.3\n"
+    with pytest.raises(DataError, match="--header"):
+        load(text)
+    assert load(text, header=True).schema.n_rows == 2
+    assert load(text, header=False).schema.n_rows == 3
+
+
+def test_the_delimiter_can_be_given(load):
+    assert_array_equal(read(load(CLEAN.replace(",", ":"), delimiter=":")).values, VALUES)
+    with pytest.raises(UsageError, match="one ASCII character"):
+        load(CLEAN, delimiter="'; --")
+
+
+def test_compressed_files(load):
+    packed = gzip.compress(CLEAN.encode())
+    assert_array_equal(read(load(packed, "t.csv.gz")).values, VALUES)
+    zstd = pa.compress(CLEAN.encode(), "zstd", asbytes=True)
+    assert_array_equal(read(load(zstd, "t.tsv.zst")).values, VALUES)
+    with pytest.raises(DataError, match=r"t\.csv\.gz cannot be read as CSV"):
+        load(packed[:-12], "t.csv.gz")
+
+
+def test_a_url_is_read_without_showing_its_query(tmp_path):
+    (tmp_path / "t.csv").write_text(LONG)
+    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        root = f"http://127.0.0.1:{server.server_port}"
+        try:
+            source = opened(f"{root}/t.csv?token=secret")
+            with pytest.raises(DataError, match=r"no file at .*/no\.csv\. Check"):
+                opened(f"{root}/no.csv?token=secret")
+        finally:
+            server.shutdown()
+    assert (source.name, source.schema.n_rows) == (f"{root}/t.csv", 40_000)
+
+
+def test_the_file_is_parsed_once_into_a_copy_that_goes_with_the_source(load, tmp_path):
+    scratch = tmp_path / "scratch"
+    with scratch_in(Location.of(scratch)):
+        source = load(CLEAN, "t.csv")
+        with pytest.raises(DataError, match="oops"):
+            load(LONG + "oops,1,x\n")
+    assert source.files == (Location.of(tmp_path / "t.csv"),)
+    (tmp_path / "t.csv").unlink()
+    assert_array_equal(read(source).values, VALUES)
+    del source
+    gc.collect()
+    assert not list(scratch.iterdir())
