@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
-from itertools import chain, islice
+from itertools import chain
 
 from bigpca.errors import DataError
 from bigpca.storage import remote
@@ -13,9 +13,10 @@ from bigpca.storage.failures import DeniedError
 from bigpca.storage.location import Location
 from bigpca.storage.stamps import SECOND, Stamp, next_tick, stamps, tick
 
-# This many files are listed before the job starts: one request to S3, or milliseconds on a disk.
-# They need no clock. A later one that is newer than the start has changed since.
-LISTED_AT_ONCE = 1000
+# The head of the listing is taken before the job starts: one page on S3, or milliseconds on a
+# disk. It needs no clock. A file after the head that is newer than the start has changed since.
+HEAD_FILES = 1000
+HEAD_SECONDS = 1.0
 # A file from further in the future than this was stamped by a wrong clock, not by a writer now.
 FUTURE = 60 * SECOND
 
@@ -35,9 +36,13 @@ class Watch:
         self._changed_early: Location | None = None
         self._sum: Future[int] = Future()
         listing = self._listing()
-        self._head = list(islice(listing, LISTED_AT_ONCE))
-        if len(self._head) == LISTED_AT_ONCE:
-            self._mark_start()
+        self._head: list[tuple[int, Stamp]] = []
+        deadline = time.monotonic() + HEAD_SECONDS
+        for entry in listing:
+            self._head.append(entry)
+            if len(self._head) == HEAD_FILES or time.monotonic() > deadline:
+                self._mark_start()
+                break
         else:
             self._outwait_recent_writes()
         threading.Thread(

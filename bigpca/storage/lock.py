@@ -6,8 +6,11 @@ from pathlib import Path
 
 import filelock
 
-from bigpca.errors import RetryableError
+from bigpca.errors import BigPCAError, RetryableError
 from bigpca.storage.location import Location
+
+# A try fails only if another run ends within it, or if the folder can never be made.
+TRIES = 20
 
 
 def busy(output: Location) -> RetryableError:
@@ -27,37 +30,49 @@ class DiskLock:
     def acquire(self) -> None:
         try:
             with self._output.guard():
-                self._file.parent.mkdir(parents=True, exist_ok=True)
-                # A holder deletes the file as it leaves, and a lock on a deleted file excludes
-                # nobody. So the name must mean the same file before and after locking.
-                with self._file.open("ab") as before:
-                    self._lock.acquire()
-                    self._identity = os.fstat(before.fileno())
-                    self.verify()
+                if not any(self._try() for _ in range(TRIES)):
+                    raise BigPCAError(
+                        f"Cannot make a folder beside {self._output}. Check the path."
+                    )
                 for folder in self._made[1:]:
                     Location(str(folder.parent)).sync()
-        except BaseException as error:
-            self._lock.release()
-            self._remove_folders()
-            if isinstance(error, filelock.Timeout | FileNotFoundError):
-                raise busy(self._output) from None
+        except BaseException:
+            self.release()
             raise
 
     def verify(self) -> None:
         """Raise unless this run still holds the lock."""
-        with self._output.guard(), suppress(FileNotFoundError):
-            if os.path.samestat(self._identity, self._file.stat()):
-                return
-        raise busy(self._output)
+        with self._output.guard():
+            if not self._is_held():
+                raise busy(self._output)
 
     def release(self) -> None:
-        with suppress(RetryableError, OSError):
-            self.verify()
-            self._file.unlink()
+        with suppress(OSError):
+            if self._is_held():
+                self._file.unlink()
         self._lock.release()
-        self._remove_folders()
-
-    def _remove_folders(self) -> None:
         for folder in self._made:
             with suppress(OSError):
                 folder.rmdir()
+
+    def _try(self) -> bool:
+        """False if a run that was leaving deleted the file or its folder under us."""
+        try:
+            self._file.parent.mkdir(parents=True, exist_ok=True)
+            with self._file.open("ab") as before:
+                self._identity = os.fstat(before.fileno())
+                self._lock.acquire()
+                if self._is_held():
+                    return True
+        except filelock.Timeout:
+            raise busy(self._output) from None
+        except (FileNotFoundError, FileExistsError):
+            pass
+        self._lock.release()
+        return False
+
+    def _is_held(self) -> bool:
+        """A lock on a deleted file excludes nobody: the name must still mean the file we locked."""
+        with suppress(FileNotFoundError):
+            return self._lock.is_locked and os.path.samestat(self._identity, self._file.stat())
+        return False

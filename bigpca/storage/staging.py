@@ -113,8 +113,10 @@ class Staging:
         # OUTPUT may have changed during the run. A refusal now must not cost the run's work.
         self._staged_is_sound = True
         self.prepare()
-        _forbid_resume(self._run)
+        if self.output.is_local:
+            _forbid_resume(self._run)  # Renaming, unlike copying, takes `result` away.
         commit.switch()
+        self._key = None
 
     def _commit_of(self, run: Location) -> DiskCommit | StoreCommit:
         return (DiskCommit if run.is_local else StoreCommit)(run, self.output, self._lock.verify)
