@@ -9,6 +9,7 @@ import math
 import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -40,7 +41,9 @@ _UNPACKING_COPIES = 4
 _TIME = np.dtype("datetime64[ns]")
 _REAL_CALENDARS = ("standard", "gregorian", "proleptic_gregorian")
 _SECONDS = {"days": 86400, "hours": 3600, "minutes": 60, "seconds": 1}
-_SIMPLE_TIME = re.compile(r"(\w+) since ((?:1[7-9]|2[01])\d\d-\d\d-\d\d(?:[ T]\d\d:\d\d:\d\d)?)")
+_SIMPLE_TIME = re.compile(
+    rf"({'|'.join(_SECONDS)}) since ((?:1[7-9]|2[01])\d\d-\d\d-\d\d(?:[ T]\d\d:\d\d:\d\d)?)"
+)
 _LAST_SECOND = np.iinfo(np.int64).max // 10**9
 
 
@@ -73,7 +76,8 @@ class Decoded(Reader):
 
 def netcdf_attrs(stored: Attrs, fill_value: Any = None) -> dict[str, Any]:
     """Attributes as NetCDF and HDF5 libraries give them, with text and scalars unwrapped."""
-    attrs = {"_FillValue": fill_value} if fill_value == UNWRITTEN else {}
+    by_default = fill_value == UNWRITTEN and not stored.keys() & _GAPS
+    attrs = {"_FillValue": fill_value} if by_default else {}
     for key, value in stored.items():
         value = value.ravel()[0] if isinstance(value, np.ndarray) and value.size == 1 else value
         attrs[key] = value.decode(errors="replace") if isinstance(value, bytes) else value
@@ -150,7 +154,9 @@ def labels(variable: Variable) -> tuple[Reader, dict[str, Any]]:
     decode = partial(_times, variable.name, timing)
     if _are_real_times(counts, timing, decode):
         attrs = {key: value for key, value in attrs.items() if key not in _TIMING}
-        return Decoded(counts, decode, counts.shape, _TIME, counts.library_bytes), _as_json(attrs)
+        is_simple = counts.dtype.kind in "iu" and _SIMPLE_TIME.fullmatch(timing["units"])
+        libraries = counts.library_bytes if is_simple else XARRAY_BYTES
+        return Decoded(counts, decode, counts.shape, _TIME, libraries), _as_json(attrs)
     return counts, _as_json(attrs)
 
 
@@ -172,8 +178,10 @@ def _are_real_times(counts: Reader, timing: Attrs, decode: Callable[[Array], Arr
     corners = [(slice(0, 1),) * len(counts.shape), tuple(slice(n - 1, n) for n in counts.shape)]
     ends = [counts.read(corner) for corner in corners if 0 not in counts.shape]
     try:
-        for end in ends:
-            decode(end)
+        # xarray warns where it cannot, and here that is only a question.
+        with warnings.catch_warnings(action="ignore"):
+            for end in ends:
+                decode(end)
     except DataError:
         return False
     return True
@@ -181,16 +189,15 @@ def _are_real_times(counts: Reader, timing: Attrs, decode: Callable[[Array], Arr
 
 def _times(name: str, timing: Attrs, counts: Array) -> Array:
     simple = _SIMPLE_TIME.fullmatch(timing["units"])
-    if simple and simple[1] in _SECONDS and (counts == np.round(counts)).all():
-        origin = np.datetime64(simple[2], "s").astype(np.int64)
-        seconds = origin + counts.astype(np.float64) * _SECONDS[simple[1]]
-        if (np.abs(seconds) < _LAST_SECOND).all():
-            return (seconds.astype(np.int64) * 10**9).view(_TIME)
+    if simple and (counts == np.round(counts)).all():
+        with suppress(ValueError):  # No such date.
+            origin = np.datetime64(simple[2], "s").astype(np.int64)
+            seconds = origin + counts.astype(np.float64) * _SECONDS[simple[1]]
+            if (np.abs(seconds) < _LAST_SECOND).all():
+                return (seconds.astype(np.int64) * 10**9).view(_TIME)
     coder = require("xarray", "grids").coders.CFDatetimeCoder()
     try:
-        # xarray warns where it gives other objects for times, which are refused just below.
-        with warnings.catch_warnings(action="ignore"):
-            times = _decoded_by_xarray(counts, timing, coder)
+        times = _decoded_by_xarray(counts, timing, coder)
     except (ValueError, OverflowError):
         times = counts
     if times.dtype != _TIME:

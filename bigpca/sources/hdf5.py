@@ -7,11 +7,11 @@ from typing import Any
 import h5py
 
 from bigpca.settings import Reading
-from bigpca.sources.anndata_hdf5 import Hdf5Tree
 from bigpca.sources.base import Source
 from bigpca.sources.conventions import netcdf_attrs
 from bigpca.sources.grids import open_grid
 from bigpca.sources.slabs import native
+from bigpca.sources.stored import Hdf5Tree
 from bigpca.sources.variables import Catalog, Variable
 from bigpca.storage.location import Location
 
@@ -44,7 +44,7 @@ def _variable(tree: Hdf5Tree, file: Any, path: str) -> Variable | None:
         dataset.shape,
         native(dataset.dtype),
         _attrs(dataset, dataset.fillvalue if dataset.dtype.kind == "f" else None),
-        partial(tree.array, dataset, False),
+        partial(tree.array, dataset),
         (tree.location,),
     )
 

@@ -48,7 +48,7 @@ class Catalog:
 
     def coordinates(self, variable: Variable) -> list[str]:
         """The names listed as coordinates, beside those of its dimensions."""
-        return [*_listed(variable.attrs, "coordinates"), *_listed(self.attrs, "coordinates")]
+        return [*listed(variable.attrs, "coordinates"), *listed(self.attrs, "coordinates")]
 
     def choose(self, reading: Reading) -> tuple[str, Variable]:
         """The variable asked for, or else the only one that could be a matrix."""
@@ -80,7 +80,7 @@ class Catalog:
         helpers = {reading.sample_weight, reading.feature_weights}
         for attrs in (self.attrs, *(variable.attrs for variable in variables.values())):
             for role in ("coordinates", "bounds", "climatology", "cell_measures"):
-                helpers.update(_listed(attrs, role))
+                helpers.update(listed(attrs, role))
         return {
             path: variable
             for path, variable in variables.items()
@@ -91,7 +91,8 @@ class Catalog:
         }
 
 
-def _listed(attrs: Mapping[str, Any], role: str) -> list[str]:
+def listed(attrs: Mapping[str, Any], role: str) -> list[str]:
+    """The variables that an attribute names."""
     names = attrs.get(role)
     if isinstance(names, list):
         return [name for name in names if isinstance(name, str)]

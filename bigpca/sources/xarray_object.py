@@ -16,7 +16,7 @@ from bigpca.sources.conventions import XARRAY_BYTES, Decoded
 from bigpca.sources.dask_array import lazy_source
 from bigpca.sources.grids import open_grid
 from bigpca.sources.slabs import PerRow, Reader, Region, Shape, SlabSource, native
-from bigpca.sources.variables import Catalog, Variable
+from bigpca.sources.variables import Catalog, Variable, listed
 from bigpca.sources.views import View
 from bigpca.storage.location import Location
 
@@ -100,7 +100,8 @@ def _variable(name: str, variable: Any, data: Any) -> Variable:
             variable = coder.encode(variable.to_base_variable())
     if not isinstance(variable.dtype, np.dtype):
         variable = xarray.Variable(variable.dims, np.asarray(variable), variable.attrs)
-    attrs = {**variable.attrs, "coordinates": list(map(str, data.coords))}
+    coordinates = [*listed(variable.attrs, "coordinates"), *map(str, data.coords)]
+    attrs = {**variable.attrs, "coordinates": coordinates}
     dims, reader = tuple(map(str, variable.dims)), partial(_Indexed, variable)
     return Variable(name, dims, variable.shape, variable.dtype, attrs, reader, files)
 
@@ -130,7 +131,7 @@ def load(data: Any, reading: Reading) -> Source:
     def get(name: str) -> Variable | None:
         return _variable(name, stored[name], data) if name in stored else None
 
-    catalog = Catalog("The Dataset", get, stored.keys)
+    catalog = Catalog("The Dataset", get, stored.keys, data.attrs)
     if is_array:
         _refuse_unused(reading, tuple(set(FORMATS["xarray"].options) - {"variable"}), "a DataArray")
         path, values = "X", data.variable

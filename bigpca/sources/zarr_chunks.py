@@ -19,10 +19,10 @@ from bigpca.sources import zarr_bytes, zarr_codecs
 from bigpca.sources.slabs import Buffer, Reader, Region, Shape, extent, native
 from bigpca.sources.zarr_codecs import Codec, PlainCodec, ShardIndex, ZarrCodec, check_size
 from bigpca.storage.location import Location
+from bigpca.storage.remote import CONNECTIONS
 
-# Enough under way to hide 30 ms of latency at 800 MB/s, in no more requests than a store welcomes.
-_PREFETCH_BYTES = 24 * 2**20
-_PREFETCH_REQUESTS = 48
+# Enough under way to hide 30 ms of latency at 1 GB/s.
+_PREFETCH_BYTES = 32 * 2**20
 _URL_RATE = 1e8
 
 # Shards that one band crosses, as a rule. Beyond this an index is only read again.
@@ -105,7 +105,7 @@ class ChunkReader(Reader):
     @property
     def depth(self) -> int:
         """How many chunks are fetched ahead."""
-        wanted = min(max(_PREFETCH_BYTES // self.chunk_bytes, 2), _PREFETCH_REQUESTS)
+        wanted = min(max(_PREFETCH_BYTES // self.chunk_bytes, 2), CONNECTIONS)
         return 0 if self.is_local else wanted
 
     def held_bytes(self, shape: Shape) -> int:
