@@ -35,7 +35,7 @@ _LINES_PER_BLOCK = 8
 _GROUP_BYTES = 8 * 2**20
 
 # Measured: Arrow with its text kernels, pandas (which they import) and DuckDB.
-_LIBRARY_BYTES = 220 * 2**20
+_LIBRARY_BYTES = 260 * 2**20
 
 
 def _sample(location: Location) -> list[str]:

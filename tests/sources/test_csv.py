@@ -78,6 +78,12 @@ def test_what_pandas_writes_comes_back(load, index, columns):
     assert [ids.tolist() for ids in rows.ids.values()] == [[5, 6, 9]] * index
 
 
+def test_each_unnamed_level_of_an_index_is_an_id(load):
+    rows = read(load(",,a,b\n1,1,1234.5,-2\n1,2,0.25,3\n2,1,7,4.5\n"))
+    assert_array_equal(rows.values, VALUES)
+    assert list(rows.ids) == ["level_0", "level_1"]
+
+
 def test_row_labels_as_r_writes_them_are_ids(load):
     rows = read(load('"a" "b"\n"1" 1234.5 -2\n"2" 0.25 3\n"3" 7 4.5\n'))
     assert_array_equal(rows.values, VALUES)

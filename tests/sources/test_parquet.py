@@ -129,7 +129,7 @@ def test_a_folder_is_read_in_natural_order_and_matched_by_name(save, tmp_path):
     save({"a": [9], "b": [9]}, "_temporary/part.0.parquet")
     for name in ("_SUCCESS", ".part.crc", "README.md"):
         (tmp_path / name).write_text("x")
-    for data in (tmp_path, f"{tmp_path}/year=*"):
+    for data in (tmp_path, f"{tmp_path}/year=*/*/*"):
         rows = read(opened(data))
         assert_array_equal(rows.values, [[1, 2], [3, np.nan], [5, 6.5]])
         assert rows.ids["year"].tolist() == [999, 2020, 2020]
@@ -213,3 +213,10 @@ def test_reading_does_not_import_pandas(save):
         "sys.exit('pandas' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code, *paths]).returncode == 0
+
+
+def test_a_glob_may_match_folders_and_links_to_them(save, tmp_path):
+    save({"x": [1]}, "a.parquet/part-0.parquet")
+    save({"x": [2]}, "elsewhere/part-0.parquet")
+    (tmp_path / "a.parquet" / "z").symlink_to(tmp_path / "elsewhere")
+    assert_array_equal(read(opened(f"{tmp_path}/*.parquet")).values, [[1], [2]])

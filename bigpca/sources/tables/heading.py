@@ -60,14 +60,14 @@ def find_heading(rows: list[Row], header: bool | None, table: str) -> Heading:
 
 
 def _is_title(rows: list[Row], i: int, used: list[int], numeric: list[int]) -> bool:
-    """A title fills few cells, or stands apart from a row of names below it."""
+    """A title fills a few cells on the left, or stands apart from a row of names below it."""
     filled = [cell for cell in rows[i].cells if cell]
     if i + 1 == len(rows) or not is_word(filled[0]):
         return False
     below = rows[i + 1]
     words = sum(is_word(below.cells[place]) for place in numeric if place < len(below.cells))
     outdone = below.line > rows[i].line + 1 or len(filled) < sum(map(bool, below.cells))
-    few = 2 * len(filled) <= len(used) and filled != rows[i].cells[1:]
+    few = 2 * len(filled) <= len(used) and not any(rows[i].cells[used[-1] :])
     return few or (outdone and 2 * words > len(numeric))
 
 
