@@ -27,6 +27,10 @@ class BudgetError(BigPCAError):
 
     exit_code = 4
 
+    def __init__(self, message: str, needed: int = 0) -> None:
+        super().__init__(message)
+        self.needed = needed
+
 
 class AccuracyError(BigPCAError):
     """No available arithmetic meets the accuracy bound."""
@@ -49,6 +53,8 @@ def require(module: str, extra: str) -> ModuleType:
     try:
         return import_module(module)
     except ModuleNotFoundError as error:
+        if (error.name or "").startswith("bigpca"):
+            raise
         raise UsageError(
             f"This needs {error.name}, which is not installed. "
             f"In the bigpca folder, run: pip install '.[{extra}]'"

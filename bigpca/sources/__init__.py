@@ -58,12 +58,12 @@ def open_source(data: Any, reading: Reading | None = None) -> Source:
     """Open a path, a URL or an object as a source."""
     reading = reading or Reading()
     if isinstance(data, Source):
-        _refuse_unused(reading, (), "an input that is already open")
+        refuse_unused(reading, (), "an input that is already open")
         return data
     if isinstance(data, str | os.PathLike):
         data = Location.of(data, reading.storage_options)
     name = _path_format(data) if isinstance(data, Location) else _object_format(data)
-    _refuse_unused(reading, FORMATS[name].options, f"{name} input")
+    refuse_unused(reading, FORMATS[name].options, f"{name} input")
     module = require(f"{__name__}.{FORMATS[name].module}", FORMATS[name].extra)
     source: Source = module.load(data, reading)
     return source
@@ -87,7 +87,7 @@ def _object_format(data: Any) -> str:
     return next((key for key, row in FORMATS.items() if kinds.intersection(row.types)), "array")
 
 
-def _refuse_unused(reading: Reading, honoured: tuple[str, ...], what: str) -> None:
+def refuse_unused(reading: Reading, honoured: tuple[str, ...], what: str) -> None:
     blank = Reading()
     for option, value in msgspec.structs.asdict(reading).items():
         if value != getattr(blank, option) and option not in (*honoured, "storage_options"):

@@ -79,7 +79,7 @@ class Source:
     schema: Schema
     layout: Layout
     files: tuple[Location, ...] = ()
-    """The files and folders that it reads. Workers must see them, and no output may replace them."""
+    """The files and folders that it reads, which no output may replace."""
     in_memory: bool = False
     """Whether the values live in this process, so that no worker could read them."""
     lazy: bool = False

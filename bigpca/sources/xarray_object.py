@@ -10,7 +10,7 @@ import xarray
 
 from bigpca.schema import Array
 from bigpca.settings import Reading
-from bigpca.sources import FORMATS, _refuse_unused
+from bigpca.sources import FORMATS, refuse_unused
 from bigpca.sources.base import Block, Run, Source
 from bigpca.sources.conventions import XARRAY_BYTES, Decoded
 from bigpca.sources.dask_array import lazy_source
@@ -133,7 +133,7 @@ def load(data: Any, reading: Reading) -> Source:
 
     catalog = Catalog("The Dataset", get, stored.keys, data.attrs)
     if is_array:
-        _refuse_unused(reading, tuple(set(FORMATS["xarray"].options) - {"variable"}), "a DataArray")
+        refuse_unused(reading, tuple(set(FORMATS["xarray"].options) - {"variable"}), "a DataArray")
         path, values = "X", data.variable
         chosen = _variable(str(data.name or path), values, data)
     else:

@@ -16,7 +16,7 @@ from zarr.storage import FsspecStore, LocalStore, StorePath
 
 from bigpca.errors import BigPCAError, DataError, require
 from bigpca.settings import Reading
-from bigpca.sources import FORMATS, _refuse_unused
+from bigpca.sources import FORMATS, refuse_unused
 from bigpca.sources.base import Source
 from bigpca.sources.conventions import marks_gap
 from bigpca.sources.grids import open_grid
@@ -37,16 +37,16 @@ def load(data: Any, reading: Reading) -> Source:
     if node is None:
         raise DataError(_nothing_at(place))
     if isinstance(node, zarr.Group) and node.attrs.get("encoding-type") == "anndata":
-        _refuse_unused(reading, (*FORMATS["AnnData"].options, "absent_chunks"), "AnnData")
+        refuse_unused(reading, (*FORMATS["AnnData"].options, "absent_chunks"), "AnnData")
         anndata = require("bigpca.sources.anndata", FORMATS["AnnData"].extra)
         source: Source = anndata.from_zarr(node, _location(place), reading)
         return source
     options = (*FORMATS["xarray"].options, "absent_chunks")
     if isinstance(node, zarr.Group):
-        _refuse_unused(reading, options, "a Zarr group that is not AnnData")
+        refuse_unused(reading, options, "a Zarr group that is not AnnData")
         catalog = _catalog(place, node, reading)
         return open_grid(catalog, *catalog.choose(reading), reading)
-    _refuse_unused(reading, tuple(set(options) - {"variable"}), "a single Zarr array")
+    refuse_unused(reading, tuple(set(options) - {"variable"}), "a single Zarr array")
     variable = _variable(place, node, reading)
     # Its labels and weights lie beside it, if it is in a group.
     needs_group = variable.dims or reading.sample_weight or reading.feature_weights

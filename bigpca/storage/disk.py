@@ -34,14 +34,14 @@ def read(path: str, start: int | None, stop: int | None) -> bytes:
         raise
 
 
-def write(path: str, parts: Sequence[bytes | memoryview]) -> None:
+def write(path: str, parts: Sequence[bytes | memoryview], durable: bool) -> None:
     draft = f"{path}.{uuid4().hex}{DRAFT}"
     os.makedirs(os.path.dirname(path), exist_ok=True)
     try:
         with open(draft, "xb") as file:
             file.writelines(parts)
             file.flush()
-            if hasattr(os, "posix_fadvise"):
+            if durable and hasattr(os, "posix_fadvise"):
                 # Starts write-back without waiting for it, which leaves `sync` little to do.
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         os.replace(draft, path)

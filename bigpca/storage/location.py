@@ -113,10 +113,10 @@ class Location:
             raise BigPCAError(f"{self}: the server ignores byte ranges. Copy the data to a disk.")
         return data
 
-    def write(self, *parts: bytes | memoryview) -> None:
-        """Replace the file in one step. `sync` makes it survive a power cut."""
+    def write(self, *parts: bytes | memoryview, durable: bool = True) -> None:
+        """Replace the file in one step. Unless it is temporary, call `sync` for it to last."""
         if self.is_local:
-            self.attempt(lambda: disk.write(self.url, parts))
+            self.attempt(lambda: disk.write(self.url, parts, durable))
         else:
             self.attempt(lambda: self.fs.pipe_file(self.path, b"".join(parts)))
 

@@ -1,0 +1,1 @@
+"""Passes over a source. This is the only layer that builds or computes a Dask graph."""

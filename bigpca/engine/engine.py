@@ -1,0 +1,264 @@
+"""One call, one pass."""
+
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from typing import cast
+
+import numpy as np
+
+from bigpca.engine.journal import Journal
+from bigpca.engine.plan import Plan, likely_rows, over_budget, plan_pass, row_bytes
+from bigpca.engine.progress import Progress
+from bigpca.engine.resources import Resources
+from bigpca.engine.route import Route, copy_target, find_route, flipped
+from bigpca.engine.tasks import Part, Scheduler, Task, located, merge_parts
+from bigpca.engine.threads import Threads
+from bigpca.engine.write import Collect, Write
+from bigpca.errors import BudgetError, DataError
+from bigpca.schema import Array
+from bigpca.sources.base import Source
+from bigpca.sources.views import View, counted
+from bigpca.statistics.base import Footprint, Statistic, V
+from bigpca.statistics.maps import VALUES, Copy, RowMap
+from bigpca.statistics.rowwise import Count
+from bigpca.statistics.tiles import CellError, Recipe, Tile
+from bigpca.storage.scratch import Scratch
+from bigpca.storage.target import Target
+
+# Filling fresh memory is slow, so keeping tiles must save several passes' worth of reading.
+_FRESH_BYTES_PER_SECOND = 1.5e9
+
+
+@dataclass(frozen=True)
+class _Kept:
+    """Tiles that stay in memory, by run. Every pass that uses them cuts the same runs."""
+
+    recipe: Recipe
+    plan: Plan
+    size: int
+    tiles: dict[int, list[Tile]] = field(default_factory=dict)
+
+
+class Engine:
+    """Runs passes over one source, on the active Dask client or else on Dask's threads.
+
+    `baseline` is the part of `memory` that this process takes before any work. With a `journal`,
+    passes leave checkpoints and go on from them.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        memory: int | float | str,
+        *,
+        baseline: int = 0,
+        progress: Progress | None = None,
+        journal: Journal | None = None,
+    ) -> None:
+        self.source, self.passes = source, 0
+        self.last_row: int | None = None
+        """A checksum of the source's last row, once a pass has read it."""
+        self.driver = Resources.local(memory, baseline)
+        self._scheduler = _scheduler(source, memory, self.driver)
+        self._progress, self._journal = progress or Progress(), journal
+        self._kept: _Kept | None = None
+        self._copies: dict[bool, Source] = {}
+        self._scratch: Scratch | None = None
+
+    @property
+    def resources(self) -> Resources:
+        return self._scheduler.resources
+
+    def route(self, footprint: Footprint, *, across: bool = False, held: int = 0) -> Route:
+        """What a pass would cost while the driver holds `held` bytes. Reads nothing."""
+        if (copy := self._copies.get(across)) is not None:
+            return Route(plan_pass(copy.schema, copy.layout, footprint, self.resources, held=held))
+        return find_route(self.source, footprint, self.resources, across=across, held=held)
+
+    def afford(self, size: int) -> int:
+        """The driver's peak if it holds `size` bytes between passes. Raises `BudgetError`."""
+        needed = self.driver.baseline + self.source.layout.library_bytes + size
+        if self._kept and needed + self._kept.size > self.driver.memory:
+            self._kept = None
+        if needed > self.driver.memory:
+            raise over_budget(needed, self.driver)
+        return needed
+
+    def keep_size(self, recipe: Recipe, footprint: Footprint, held: int, passes: int) -> int:
+        """The bytes of tiles worth keeping in memory for `passes` passes, or 0."""
+        schema, layout = self.source.schema, self.source.layout
+        n, entries = likely_rows(schema, layout), schema.features.size * 1.0
+        size = np.dtype(recipe.dtype).itemsize
+        total = int(n * entries * ((schema.density or 1) * (size + 4) if recipe.sparse else size))
+        saved = passes * n * row_bytes(schema) / layout.read_rate
+        if (
+            self.resources.workers
+            or schema.n_rows is None
+            or saved < total / _FRESH_BYTES_PER_SECOND
+        ):
+            return 0
+        try:
+            free, full = (self.route(footprint, held=held + extra) for extra in (0, total))
+        except BudgetError:
+            return 0
+        return total if full.copy is None and full.plan.threads == free.plan.threads else 0
+
+    def keep(self, recipe: Recipe, footprint: Footprint, held: int, passes: int) -> None:
+        """Keep this recipe's tiles from the next pass on, if they fit and it pays."""
+        self._kept = None
+        if size := self.keep_size(recipe, footprint, held, passes):
+            self._kept = _Kept(recipe, self.route(footprint, held=held + size).plan, size)
+
+    def reduce(
+        self,
+        statistic: Statistic[V],
+        label: str,
+        *,
+        across: bool = False,
+        held: int = 0,
+        ids: bool = False,
+        chunk_rows: int = 1,
+    ) -> V:
+        """The statistic of all rows or, if `across`, of all columns.
+
+        Runs start at multiples of `chunk_rows` where the source's bands allow it.
+        """
+        try:
+            source, plan = self._prepared(statistic, across, held, chunk_rows)
+            return self._pass(source, statistic, plan, label, ids)
+        except CellError as error:
+            if self.source.schema.n_rows is not None:
+                raise located(error, self.source.name, self.source.schema.features) from None
+        # Only with counted rows does the same failure give the right row number.
+        self.count()
+        return self.reduce(statistic, label, across=across, held=held, ids=ids)
+
+    def count(self) -> int:
+        """The number of rows, at the price of a pass if no earlier one has counted them."""
+        if self.source.schema.n_rows is None:
+            self.reduce(Count(), "Counting rows")
+        return self.source.schema.n_rows or 0
+
+    def write(
+        self, mapping: RowMap, targets: Mapping[str, Target], label: str, held: int = 0
+    ) -> Mapping[str, int]:
+        """Write the mapping's arrays to targets that exist, and return its counts."""
+        if not self.count():
+            return {}
+        statistic, rows = Write(mapping, targets), targets[VALUES].chunks[0]
+        written = self.reduce(statistic, label, held=held, ids=True, chunk_rows=rows)
+        if written.loose:
+            raise DataError(f"{self.source.name} changed its number of rows while it was read.")
+        return written.counts
+
+    def collect(self, mapping: RowMap, outputs: Mapping[str, Array]) -> None:
+        """Fill arrays with the mapping's results. The source must be in memory."""
+        if self.source.schema.n_rows:
+            self.reduce(Collect(mapping, outputs), "Projecting")
+
+    def _prepared(
+        self, statistic: Statistic[V], across: bool, held: int, chunk_rows: int
+    ) -> tuple[Source, Plan]:
+        source = self._copies.get(across, self.source.transposed() if across else self.source)
+        schema = source.schema if source else flipped(self.source.schema)
+        footprint = statistic.footprint(schema)
+        if kept := self._kept:
+            self._kept = None
+            if not across and kept.recipe.serves(getattr(statistic, "recipe", None)):
+                try:
+                    route = self.route(footprint, held=held + kept.size)
+                except BudgetError:
+                    pass
+                else:
+                    self._kept = kept
+                    return self.source, replace(route.plan, runs=kept.plan.runs)
+        del kept
+        route = self.route(footprint, across=across, held=held)
+        if route.copy or source is None:
+            source = self._copies[across] = self._copied(across, held)
+        band = source.layout.band_rows
+        aligned = source.layout.offsets is None and chunk_rows % band == 0 and not source.lazy
+        align = chunk_rows // band if aligned else 1
+        if route.copy or align > 1:
+            return source, plan_pass(
+                source.schema, source.layout, footprint, self.resources, held=held, align=align
+            )
+        return source, route.plan
+
+    def _copied(self, across: bool, held: int) -> Source:
+        """Copy the source's other orientation, and open the copy this way round."""
+        from bigpca.sources.zarr_store import array_source
+
+        self.count()
+        other = self.source if across else self.source.transposed()
+        assert other is not None
+        if self._journal and (self._journal.folder.is_local or self.resources.workers):
+            folder = self._journal.folder
+        else:
+            self._scratch = self._scratch or Scratch()
+            folder = self._scratch.folder
+        target = copy_target(other, folder / ("columns" if across else "rows"))
+        target.create()
+        write = Write(Copy(), {VALUES: target})
+        footprint = write.footprint(other.schema)
+        plan = plan_pass(
+            other.schema, other.layout, footprint, self.resources, held=held, lazy=other.lazy
+        )
+        self._pass(other, write, plan, "Copying", ids=False)
+        copy = array_source(target.location).transposed()
+        assert copy is not None
+        return copy if across else View(copy, replace(self.source.schema, density=None))
+
+    def _pass(
+        self, source: Source, statistic: Statistic[V], plan: Plan, label: str, ids: bool
+    ) -> V:
+        page = self._journal.page(statistic) if self._journal else None
+        done, total = page.load() if page else (0, None)
+        total = total or Part(None)
+        cuts = [done, *(cut for run in range(plan.runs) if (cut := plan.cut(run + 1)) > done)]
+        ends = [*cuts[plan.wave : -1 : plan.wave], cuts[-1]]
+        size = statistic.footprint(source.schema).value_bytes
+        self._progress.start(label, source.schema.n_rows, row_bytes(source.schema))
+        try:
+            self._progress.advance(source.first_row(done))
+            waves = self._waves(source, cuts, plan.wave, ids)
+            with closing(
+                self._scheduler.run(statistic, waves, plan, self._progress.advance)
+            ) as parts:
+                for i, part in enumerate(parts):
+                    total = merge_parts(statistic, total, part)
+                    del part
+                    if page:
+                        page.offer(ends[i], total, size, finished=i + 1 == len(ends))
+        finally:
+            self._progress.finish()
+        self.passes += 1
+        if source is self.source:
+            self.last_row = self.last_row if total.last_row is None else total.last_row
+            if source.schema.n_rows is None:
+                self.source = counted(source, total.rows)
+        return cast(V, total.value)
+
+    def _waves(self, source: Source, cuts: list[int], wave: int, ids: bool) -> Iterator[list[Task]]:
+        def task(start: int, stop: int) -> Task:
+            held = self._kept
+            kept = (held.recipe, held.tiles.setdefault(start, [])) if held else None
+            needs = [] if kept and kept[1] else source.needs(start, stop)
+            run = source.run(start, stop, ids or kept is not None)
+            return Task(run, source.first_row(start), needs, kept)
+
+        for first in range(0, len(cuts) - 1, wave):
+            edges = cuts[first : first + wave + 1]
+            yield list(map(task, edges, edges[1:]))
+
+
+def _scheduler(source: Source, memory: int | float | str, driver: Resources) -> Scheduler:
+    """Data that is already in this process is not worth sending to workers."""
+    if "distributed" in sys.modules and not source.in_memory:
+        from bigpca.engine.cluster import Cluster, active_client
+
+        if (client := active_client()) is not None:
+            return Cluster(client, source, memory)
+    return Threads(driver)

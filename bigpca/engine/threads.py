@@ -1,0 +1,52 @@
+"""Run waves on Dask's threads, in this process."""
+
+import threading
+from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import nullcontext
+from functools import cache
+from typing import Any
+
+from threadpoolctl import ThreadpoolController
+
+from bigpca.engine.plan import Plan
+from bigpca.engine.resources import Resources
+from bigpca.engine.tasks import Part, Task, Tick, constant, tree
+from bigpca.statistics.base import Statistic, V
+
+
+@cache
+def _blas() -> Any:
+    """Finding the loaded libraries takes milliseconds, so do it once."""
+    return ThreadpoolController()
+
+
+class Threads:
+    """The default scheduler."""
+
+    def __init__(self, resources: Resources) -> None:
+        self.resources = resources
+
+    def run(
+        self, statistic: Statistic[V], waves: Iterator[Sequence[Task]], plan: Plan, tick: Tick
+    ) -> Generator[Part[V]]:
+        """Yield each wave's result, in order. No task is still running when this ends."""
+        stop = threading.Event()
+
+        def tick_or_stop(rows: int) -> None:
+            if stop.is_set():
+                raise CancelledError
+            tick(rows)
+
+        cores = self.resources.threads
+        limit = _blas().limit(limits=cores // plan.threads) if plan.threads > 1 else nullcontext()
+        with limit, ThreadPoolExecutor(plan.threads, "bigpca") as pool:
+            try:
+                for tasks in waves:
+                    if len(tasks) == 1 and not tasks[0].needs:
+                        yield tasks[0].bound(tick)(statistic)
+                    else:
+                        root, _ = tree(constant(statistic), tasks, plan.fan_in, tick_or_stop)
+                        yield root.compute(scheduler="threads", pool=pool, optimize_graph=False)
+            finally:
+                stop.set()

@@ -1,0 +1,91 @@
+"""A Zarr v3 group under construction. It does not open until `close` writes its metadata."""
+
+import json
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bigpca.schema import Array, Features
+from bigpca.storage.location import Location
+from bigpca.storage.target import Target
+
+_CHUNK_BYTES = 16 * 2**20
+
+# Kept for bigpca's own arrays and dimensions, so that a user's column never takes their place.
+_RESERVED = re.compile(
+    "scores|components?|mean|scale|deviation|mask|feature_weights|explained_variance(_ratio)?|"
+    "error|spectrum|eigenvalue|hotelling_t2|reconstruction(_error)?|data|sample_weight|"
+    r"column|column_scaling.*|moments_.*|zarr\.json"
+)
+
+
+class Group:
+    def __init__(self, location: Location) -> None:
+        self.location = location
+        self._members: dict[str, Target] = {}
+        self._keys: dict[tuple[str, str], str] = {}
+
+    def key(self, name: str, role: str) -> str:
+        """The array or dimension name for a name from the user's data: safe as a file name, and
+        apart from every other, also where the disk ignores case."""
+        if (role, name) not in self._keys:
+            key = re.sub(r"[^\w.-]|^[.]|^_(?=_)", "_", name)[:60].lstrip("_") or "unnamed"
+            taken = {other.lower() for other in self._keys.values()}
+            while key.lower() in taken or _RESERVED.fullmatch(key.lower()):
+                key = f"input_{key}"
+            self._keys[role, name] = key
+        return self._keys[role, name]
+
+    def keys(self, role: str) -> dict[str, str]:
+        """The original name of each key of one role."""
+        return {key: name for (kind, name), key in self._keys.items() if kind == role}
+
+    def target(
+        self,
+        name: str,
+        shape: tuple[int, ...],
+        rows: int,
+        dtype: np.dtype[Any],
+        dims: tuple[str, ...],
+        **options: Any,
+    ) -> Target:
+        """Create an array that is chunked along its first dimension alone, by `rows`."""
+        chunks = (rows, *(max(size, 1) for size in shape[1:]))
+        target = Target(self.location / name, shape, chunks, np.dtype(dtype), dims)
+        target = self._members[name] = replace(target, **options)
+        target.create()
+        return target
+
+    def add(self, name: str, values: Array, dims: tuple[str, ...], **options: Any) -> None:
+        row_bytes = max(1, math.prod(values.shape[1:]) * values.itemsize)
+        rows = max(1, min(_CHUNK_BYTES // row_bytes, len(values)))
+        target = self.target(name, values.shape, rows, values.dtype, dims, **options)
+        for index, start in enumerate(range(0, len(values), rows)):
+            target.write_band(index, values[start : start + rows])
+
+    def add_axes(self, features: Features) -> tuple[str, ...]:
+        """Write the features' coordinates, once, and return their dimensions."""
+        dims = tuple(self.key(axis.name, "axis") for axis in features.axes)
+        for dim, axis in zip(dims, features.axes, strict=True):
+            if axis.labels is not None and dim not in self._members:
+                self.add(dim, axis.labels, (dim,), attrs=axis.attrs)
+        return dims
+
+    def close(self, description: Mapping[str, Any]) -> None:
+        """`description` becomes the `bigpca` attribute."""
+        members = {name: target.metadata() for name, target in self._members.items()}
+        metadata = {
+            "zarr_format": 3,
+            "node_type": "group",
+            "attributes": {"bigpca": {**description, "ids": self.keys("id")}},
+            "consolidated_metadata": {
+                "kind": "inline",
+                "must_understand": False,
+                "metadata": members,
+            },
+        }
+        (self.location / "zarr.json").write(json.dumps(metadata, allow_nan=False).encode())

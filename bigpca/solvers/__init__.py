@@ -1,0 +1,1 @@
+"""Ways to find the components. A solver sees an engine and settings, and returns a spectrum."""

@@ -1,0 +1,97 @@
+"""The contract between a solver and the code that chooses one."""
+
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from bigpca.engine.engine import Engine
+from bigpca.engine.plan import likely_rows
+from bigpca.engine.route import Route
+from bigpca.errors import DataError
+from bigpca.schema import Schema
+from bigpca.settings import Settings
+from bigpca.solvers.spectrum import Spectrum
+from bigpca.statistics.centred import Centred, Summary
+from bigpca.statistics.tiles import Recipe
+
+Arithmetic = Literal["float32", "float64", "qr"]
+"""From cheapest to most exact: products in float32, products in float64, or no squares at all."""
+
+# For planning alone: the components that a variance fraction is guessed to need.
+_GUESSED_COMPONENTS = 64
+
+
+@dataclass(frozen=True)
+class Problem:
+    engine: Engine
+    settings: Settings
+
+    @property
+    def schema(self) -> Schema:
+        return self.engine.source.schema
+
+    @property
+    def n(self) -> int:
+        """The rows; a guess until they are counted."""
+        return likely_rows(self.schema, self.engine.source.layout)
+
+    @property
+    def d(self) -> int:
+        return self.schema.features.size
+
+    @property
+    def k(self) -> int:
+        """The components; a guess if they depend on the spectrum."""
+        asked = self.settings.n_components
+        guess = _GUESSED_COMPONENTS if isinstance(asked, float) else self.d
+        return max(1, min(asked if isinstance(asked, int) else guess, self.n, self.d))
+
+    def recipe(self, dtype: str, rows: int, *, sparse: bool = False) -> Recipe:
+        missing = self.settings.missing
+        maskable = self.schema.maskable or missing != "error"
+        return Recipe(dtype, rows, missing, maskable, sparse=sparse)
+
+    def reduce(self, statistic: Centred, label: str, held: int = 0) -> Summary:
+        summary: Summary | None = self.engine.reduce(statistic, label, held=held)
+        if summary is None:
+            raise DataError(f"{self.engine.source.name} has no rows, and PCA needs at least 2.")
+        return summary
+
+    def driver_seconds(self, seconds_on_one_core: float) -> float:
+        """LAPACK gains from more cores, but less than in proportion."""
+        return float(seconds_on_one_core / self.engine.driver.threads**0.6)
+
+
+@dataclass(frozen=True)
+class Cost:
+    passes: int
+    memory: int
+    """The peak, per process."""
+    seconds: float
+
+    @classmethod
+    def of(cls, route: Route, driver_memory: int, driver_seconds: float) -> "Cost":
+        """Of one pass, with the copy that it may need, and the driver's work after it."""
+        seconds = route.plan.seconds + (route.copy.seconds if route.copy else 0) + driver_seconds
+        return cls(2 if route.copy else 1, max(route.memory, driver_memory), seconds)
+
+
+class TooSlowError(Exception):
+    """An iterative solver would take longer to finish than another would from the start."""
+
+
+class Solver(Protocol):
+    name: str
+    arithmetic: tuple[Arithmetic, ...]
+    """What it can use, cheapest first."""
+    iterative: bool
+
+    def cost(self, problem: Problem, arithmetic: Arithmetic) -> Cost:
+        """Reads no data. Raises `BudgetError` if the solver does not fit."""
+
+    def solve(
+        self, problem: Problem, arithmetic: Arithmetic, earlier: Spectrum | None, patience: float
+    ) -> Spectrum:
+        """`earlier` is an attempt that was not exact enough.
+
+        Raises `TooSlowError` if it finds that it needs more than `patience` further seconds.
+        """

@@ -1,0 +1,174 @@
+"""Each feature's count, mean and spread, which ride along in every pass."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from bigpca.schema import Array
+from bigpca.statistics.tiles import Tile
+
+# The rounding error of a sum of products, in units of eps times its sum of squares. Float32 has
+# the smaller figure because its error is also measured, on the first tile of each run.
+_ROUNDING = {np.dtype("float32"): 1.0, np.dtype("float64"): 8.0}
+
+# Squares below this may have lost bits to underflow in float32.
+_FLOAT32_TINY = 1e-30
+
+# Sums of float32 squares move to float64 this often, which keeps them within 2e-6 at worst.
+_SQUARE_ROWS = 128
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """Arrays have shape (d,). The mean is `origin + offset`, kept apart to save its low bits."""
+
+    first_row: int
+    rows: int
+    used: int
+    """Rows that were not dropped and have a weight."""
+    dropped: int
+    cells: int
+    """Values present, among the features seen."""
+    weight: float
+    seen: Array
+    counts: Array
+    """The weight of the rows in which the feature is present."""
+    origin: Array
+    offset: Array
+    squares: Array
+    """Σ w (x − mean)²"""
+    noise: Array
+    """An estimate of the rounding error in `squares`."""
+
+    @property
+    def mean(self) -> Array:
+        return np.add(self.origin, self.offset)
+
+    @property
+    def filled(self) -> int:
+        return self.rows * int(self.seen.sum()) - self.cells if not self.dropped else 0
+
+    def towards(self, other: "Columns") -> Array:
+        """`other.mean - self.mean`, and 0 where either has no values."""
+        delta = (other.origin - self.origin) + (other.offset - self.offset)
+        return np.where((self.counts > 0) & (other.counts > 0), delta, 0)
+
+    def merge(self, other: "Columns") -> "Columns":
+        """The pairwise update of Chan, Golub and LeVeque."""
+        counts, delta, ours = self.counts + other.counts, self.towards(other), self.counts > 0
+        share = other.counts / np.where(counts > 0, counts, 1)
+        return Columns(
+            self.first_row,
+            self.rows + other.rows,
+            self.used + other.used,
+            self.dropped + other.dropped,
+            self.cells + other.cells,
+            self.weight + other.weight,
+            self.seen | other.seen,
+            counts,
+            np.where(ours, self.origin, other.origin),
+            np.where(ours, self.offset + delta * share, other.offset),
+            self.squares + other.squares + delta**2 * self.counts * share,
+            self.noise + other.noise,
+        )
+
+    def all_dropped(self) -> "Columns":
+        zero = np.zeros_like(self.counts)
+        return replace(
+            self, used=0, dropped=self.rows, weight=0.0, counts=zero, squares=zero, noise=zero
+        )
+
+
+class Tally:
+    """Running totals over tiles that share a frame. Arrays have shape (d',)."""
+
+    def __init__(self, first: Tile) -> None:
+        self.frame, self._first_row, self._dtype = first.frame, first.row, first.values.dtype
+        self.sums, self.gap_weights = np.zeros((2, len(first.frame.shift)))
+        self.weight, self._rows, self._used, self._dropped, self._filled = 0.0, 0, 0, 0, 0
+        self._measured: Array | float = 0.0
+
+    def add(self, tile: Tile) -> None:
+        m, weights = tile.values.shape[0], tile.weights
+        self.sums += tile.sums
+        self._rows += m
+        self._filled += tile.filled
+        self._used += m if weights is None else int(np.count_nonzero(weights))
+        self.weight += m if weights is None else float(weights.sum())
+        if tile.dropped is not None:
+            self._dropped += int(np.count_nonzero(tile.dropped))
+        if tile.gaps is not None:
+            i, j = np.nonzero(tile.gaps)
+            self.gap_weights += np.bincount(
+                j, weights if weights is None else weights[i], len(self.sums)
+            )
+
+    def measure(self, tile: Tile, squares: Array) -> None:
+        """Compare a float32 tile's sums and squares with float64 ones.
+
+        Data with few distinct values rounds the same way each time, so its error does not average
+        out, and no formula predicts it.
+        """
+        values = tile.weighted()
+        exact = column_squares(values, np.float64)
+        error = np.abs(squares - exact)
+        if tile.weights is None:
+            sums = np.asarray(values.sum(axis=0, dtype=np.float64))
+            error += np.abs(tile.sums.astype(np.float64) ** 2 - sums**2) / values.shape[0]
+        self._measured = error / np.where(exact > 0, exact, 1)
+
+    @property
+    def counts(self) -> Array:
+        counts = self.weight - self.gap_weights
+        return np.where(counts > 1e-12 * self.weight, counts, 0)
+
+    @property
+    def offset(self) -> Array:
+        """The mean, less the frame's shift."""
+        counts = self.counts
+        return np.divide(self.sums, np.where(counts > 0, counts, 1))
+
+    def columns(self, squares: Array) -> Columns:
+        """Finish, given Σ w y² for the shifted values y."""
+        offset = self.offset
+        noise = (
+            _ROUNDING[self._dtype] * float(np.finfo(self._dtype).eps) + self._measured
+        ) * squares
+        if self._dtype == np.float32 and squares.any() | self.sums.any():
+            tiny = (squares < _FLOAT32_TINY * self.weight) & ((squares > 0) | (self.sums != 0))
+            noise[tiny] = np.inf
+        return Columns(
+            self._first_row,
+            self._rows,
+            self._used,
+            self._dropped,
+            self._rows * len(offset) - self._filled,
+            self.weight,
+            self.frame.seen,
+            *map(self.spread, (self.counts, self.frame.shift, offset)),
+            *map(self.spread, (np.maximum(squares - offset * self.sums, 0), noise)),
+        )
+
+    def spread(self, values: Array, axes: tuple[int, ...] = (0,)) -> Array:
+        """Widen from the frame's features to all of them, with zeros for the rest."""
+        if isinstance(self.frame.index, slice):
+            return values
+        shape = [len(self.frame.seen) if i in axes else n for i, n in enumerate(values.shape)]
+        places = [self.frame.index if i in axes else np.arange(n) for i, n in enumerate(shape)]
+        wide = np.zeros(shape)
+        wide[np.ix_(*places)] = values
+        return wide
+
+
+def column_squares(values: Any, dtype: Any = None) -> Array:
+    """Σ y² down each column, as float64. `dtype` is that of the products."""
+    if not isinstance(values, np.ndarray):
+        squares = np.square(values.data, dtype=np.float64)
+        return np.bincount(values.indices, squares, values.shape[1]).astype(np.float64, copy=False)
+    total = np.zeros(values.shape[1])
+    step = _SQUARE_ROWS if (dtype or values.dtype) == np.float32 else max(len(values), 1)
+    for start in range(0, len(values), step):
+        part = values[start : start + step]
+        total += np.einsum("ij,ij->j", part, part, dtype=dtype)
+    return total

@@ -1,0 +1,273 @@
+"""Blocks become tiles that are ready to multiply: checked, shifted, masked and free of gaps."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from bigpca.schema import Array, Schema
+from bigpca.settings import Missing
+from bigpca.sources.base import Block
+
+# Enough to place the shift within a fraction of a deviation of the mean.
+_SAMPLE_ROWS = 32
+
+
+class CellError(Exception):
+    """A value that cannot be used. The engine adds the input's name and the column's label."""
+
+    def __init__(self, row: int, column: int | None, problem: str) -> None:
+        super().__init__(row, column, problem)
+        self.row, self.column, self.problem = row, column, problem
+
+
+GAP = "is NaN. Use --missing drop or --missing mean."
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """How to prepare tiles."""
+
+    dtype: str
+    rows: int
+    """The most rows in a dense tile."""
+    missing: Missing = "error"
+    maskable: bool = False
+    """Whether to leave out a feature for as long as it has had no value."""
+    seen: Array | None = None
+    """Shape (d,): the features to use, if an earlier pass found them."""
+    fill: Array | None = None
+    """Shape (d,): what `missing="mean"` puts in gaps. If None, they are 0 and marked."""
+    sparse: bool = False
+    """Whether sparse blocks stay sparse, and therefore unshifted."""
+
+    def serves(self, other: "Recipe | None") -> bool:
+        """Whether this recipe's tiles can stand in for the other's, on the same data."""
+        return other is not None and (self.dtype, self.sparse) == (other.dtype, other.sparse)
+
+    def work_bytes(self, schema: Schema) -> int:
+        """The memory that cutting tiles takes."""
+        d, size = schema.features.size, np.dtype(self.dtype).itemsize
+        rows = min(self.rows, schema.n_rows or self.rows)
+        per_entry = float(size)
+        if self.maskable or self.missing != "error":
+            per_entry += schema.dtype.itemsize + 2
+        if schema.density is not None:
+            per_entry += schema.dtype.itemsize + schema.density * 12
+        return int(rows * d * per_entry) + 24 * min(rows, _SAMPLE_ROWS) * min(d, 2**14) + 64 * d
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """The features that consecutive tiles hold, and what was subtracted from them."""
+
+    seen: Array
+    """Shape (d,), true for the d' features that are held."""
+    index: Array | slice
+    """The same, as an index."""
+    shift: Array
+    """Shape (d',). Near the mean, so that products do not cancel."""
+    shifted: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Tile:
+    """Consecutive rows. Unless it was cut to last, the next tile overwrites `values`."""
+
+    row: int
+    frame: Frame
+    values: Any
+    """Shape (m, d'), finite. Zero in dropped rows."""
+    sums: Array
+    """Shape (d',): the weighted column sums of `values`."""
+    weights: Array | None = None
+    """Shape (m,). Zero for dropped rows."""
+    dropped: Array | None = None
+    gaps: Array | None = None
+    filled: int = 0
+    ids: Mapping[str, Array] | None = None
+
+    def weighted(self) -> Any:
+        """`values` times the root of the weights, so that `Y.T @ Y` is the weighted scatter."""
+        if self.weights is None:
+            return self.values
+        product = self.values * np.sqrt(self.weights).astype(self.values.dtype)[:, None]
+        return product if isinstance(product, np.ndarray) else product.tocsr()
+
+
+def cut_tiles(
+    blocks: Iterator[Block], row: int, recipe: Recipe, *, lasting: bool = False
+) -> Iterator[Tile]:
+    """Cut blocks, whose first row is `row`, into tiles. `lasting` tiles own their memory."""
+    cutter = Cutter(recipe, lasting=lasting)
+    for block in blocks:
+        n = block.values.shape[0]
+        whole = recipe.sparse and _stays_sparse(block.values)
+        count = min(n, 1 if whole else -(-n // recipe.rows))
+        for i in range(count):
+            part = slice(i * n // count, (i + 1) * n // count)
+            raw = block.values if count == 1 else block.values[part]
+            weights = None if block.weights is None else checked_weights(block.weights[part], row)
+            tile = (cutter.sparse if whole else cutter.dense)(raw, weights, row)
+            if block.ids:
+                tile = replace(tile, ids={k: v[part].copy() for k, v in block.ids.items()})
+            yield tile
+            row += raw.shape[0]
+
+
+def _stays_sparse(values: Any) -> bool:
+    """Gaps are handled in dense tiles alone."""
+    return not isinstance(values, np.ndarray) and bool(np.isfinite(values.data.sum()))
+
+
+def checked_weights(weights: Array, row: int) -> Array:
+    weights = weights.astype(np.float64)
+    bad = np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))
+    if bad.size:
+        problem = f"has the weight {weights[bad[0]]}. Weights must be finite and not negative."
+        raise CellError(row + int(bad[0]), None, problem)
+    return weights
+
+
+class Cutter:
+    """The buffers and the frame that one run of tiles shares."""
+
+    def __init__(self, recipe: Recipe, *, lasting: bool = False, writable: bool = False) -> None:
+        self._recipe, self._lasting, self._borrows = recipe, lasting, not (lasting or writable)
+        self._buffers: dict[str, Array] = {}
+        self._frame: Frame | None = None
+        self._sparse_frame: Frame | None = None
+        self._ones = np.ones(0, recipe.dtype)
+
+    def sparse(self, raw: Any, weights: Array | None, row: int) -> Tile:
+        if self._sparse_frame is None:
+            seen = np.ones(raw.shape[1], bool) if self._recipe.seen is None else self._recipe.seen
+            self._sparse_frame = Frame(seen, _index(seen), np.zeros(seen.sum()), shifted=False)
+        frame = self._sparse_frame
+        raw = raw if isinstance(frame.index, slice) else raw[:, frame.index]
+        values = raw.astype(self._recipe.dtype, copy=self._lasting)
+        return Tile(row, frame, values, self._sums(values, weights), weights)
+
+    def dense(self, raw: Any, weights: Array | None, row: int) -> Tile:
+        if not isinstance(raw, np.ndarray):
+            raw = raw.toarray(out=self._buffer("dense", raw.shape, raw.dtype))
+        frame = self._frame_for(raw, weights)
+        picked = raw
+        if not isinstance(frame.index, slice):
+            shape = (len(raw), len(frame.shift))
+            picked = raw.take(frame.index, 1, self._buffer("picked", shape, raw.dtype), "clip")
+        values = self._shifted(picked, frame)
+        tile = Tile(row, frame, values, self._sums(values, None), weights)
+        # A NaN or an infinity spoils its column's sum, so clean tiles need no other check.
+        if not np.isfinite(tile.sums).all():
+            tile = self._mended(tile, picked)
+        elif weights is None:
+            return tile
+        return replace(tile, sums=self._sums(tile.values, tile.weights))
+
+    def forget(self) -> None:
+        """Choose a new frame for the next tile, which holds other features."""
+        self._frame = None
+
+    def _frame_for(self, raw: Array, weights: Array | None) -> Frame:
+        recipe, frame = self._recipe, self._frame
+        seen = recipe.seen if frame is None else frame.seen
+        masked = frame is None or not isinstance(frame.index, slice)
+        if recipe.seen is None and recipe.maskable and masked and raw.dtype.kind == "f":
+            present = ~np.isnan(np.fmax.reduce(raw, axis=0))
+            if seen is None or (present > seen).any():
+                seen, frame = present if seen is None else seen | present, None
+        if frame is not None:
+            return frame
+        seen = np.ones(raw.shape[1], bool) if seen is None else seen
+        index = _index(seen)
+        counted = np.ones(len(raw), bool) if weights is None else weights > 0
+        if recipe.missing == "drop":
+            counted &= ~np.isnan(raw[:, index]).any(axis=1)
+        shift = _shift(raw, index, np.flatnonzero(counted), recipe.dtype)
+        frame = Frame(seen, index, shift, bool(shift.any()))
+        # Rows that do not count say nothing about the mean, so the next tile chooses again.
+        self._frame = frame if counted.any() else None
+        return frame
+
+    def _shifted(self, picked: Array, frame: Frame) -> Array:
+        dtype = np.dtype(self._recipe.dtype)
+        usable = picked.dtype == dtype and picked.flags.forc and self._borrows
+        if usable and not frame.shifted:
+            return picked
+        out = np.empty(picked.shape, dtype) if self._lasting else self._values(picked.shape)
+        if frame.shifted:
+            exact = np.result_type(picked.dtype, dtype)
+            np.subtract(picked, frame.shift.astype(exact), out=out, casting="same_kind")
+        else:
+            np.copyto(out, picked, casting="same_kind")
+        return out
+
+    def _mended(self, tile: Tile, picked: Array) -> Tile:
+        """Deal with the gaps in a tile as the recipe says."""
+        recipe, frame = self._recipe, tile.frame
+        refused = ~np.isfinite(picked) if recipe.missing == "error" else np.isinf(picked)
+        if refused.any():
+            i, j = np.unravel_index(refused.argmax(), refused.shape)
+            problem = (
+                GAP if np.isnan(picked[i, j]) else "is infinity. Correct it, or remove the row."
+            )
+            raise CellError(tile.row + int(i), int(np.flatnonzero(frame.seen)[j]), problem)
+        gaps, values = np.isnan(picked, out=refused), tile.values
+        if values is picked:
+            values = self._values(picked.shape)
+            np.copyto(values, picked)
+        if recipe.missing == "drop":
+            dropped = np.asarray(gaps.any(axis=1))
+            values[dropped] = 0
+            weights = np.where(dropped, 0.0, 1.0 if tile.weights is None else tile.weights)
+            return replace(tile, values=values, weights=weights, dropped=dropped)
+        fill = 0 if recipe.fill is None else recipe.fill[frame.index] - frame.shift
+        np.copyto(values, fill, where=gaps, casting="same_kind")
+        unknown = gaps if recipe.fill is None else None
+        return replace(tile, values=values, gaps=unknown, filled=int(np.count_nonzero(gaps)))
+
+    def _sums(self, values: Any, weights: Array | None) -> Array:
+        if len(self._ones) != values.shape[0]:
+            self._ones = np.ones(values.shape[0], values.dtype)
+        sums: Array = (self._ones if weights is None else weights.astype(values.dtype)) @ values
+        return sums
+
+    def _values(self, shape: tuple[int, ...]) -> Array:
+        return self._buffer("values", shape, np.dtype(self._recipe.dtype))
+
+    def _buffer(self, name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        size, held = shape[0] * shape[1], self._buffers.get(name)
+        if held is None or held.size < size or held.dtype != dtype:
+            held = self._buffers[name] = np.empty(size, dtype)
+        return held[:size].reshape(shape)
+
+
+def _index(seen: Array) -> Array | slice:
+    return slice(None) if seen.all() else np.flatnonzero(seen)
+
+
+def _shift(raw: Array, index: Array | slice, rows: Array, dtype: str) -> Array:
+    """A point near the mean of `rows`; zero if that is near enough, which saves a subtraction.
+
+    It is a multiple of a power of two near the deviation, so that whole numbers stay exact, and it
+    is the value itself for a constant column, so that its variance is exactly 0.
+    """
+    if not rows.size:
+        return np.zeros(raw.shape[1])[index]
+    exact = np.result_type(raw.dtype, dtype)
+    sample = raw[rows[:: -(-rows.size // _SAMPLE_ROWS)]][:, index].astype(exact, copy=False)
+    if not (finite := np.isfinite(sample)).all():
+        some = np.nan_to_num(np.fmax.reduce(raw[rows], axis=0)[index], posinf=0, neginf=0)
+        sample = np.where(finite, sample, some)
+    first = sample[0].copy()
+    sample -= first
+    offset = sample.sum(axis=0) / len(sample)
+    sample -= offset
+    mean, spread = first + offset, np.abs(sample, out=sample).sum(axis=0) * (1.25 / len(sample))
+    if (np.abs(mean) <= spread).all():
+        return np.zeros(len(mean))
+    step = np.ldexp(exact.type(0.5), np.frexp(spread)[1])
+    shift = np.where(spread > 0, np.round(mean / step) * step, mean)
+    return np.asarray(np.nan_to_num(shift, posinf=0, neginf=0), np.float64)
