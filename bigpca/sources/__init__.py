@@ -33,10 +33,10 @@ _CSV_ENDINGS = tuple(
 )
 
 FORMATS = {
-    "array": Format("memory"),
+    "array": Format("array"),
     "dask": Format("dask_array", types=("dask.Array",), options=("absent_chunks",)),
     "zarr": Format(
-        "zarr_store",
+        "zarr",
         endings=(".zarr",),
         types=("zarr.Array", "zarr.Group"),
         options=(*_GRID, *_CELLS, "absent_chunks"),
@@ -46,7 +46,7 @@ FORMATS = {
     "csv": Format("csv", "csv", _CSV_ENDINGS, options=(*_TABLE, "delimiter", "decimal", "header")),
     "DataFrame": Format("dataframe", "tables", types=_FRAMES, options=_TABLE),
     "xarray": Format(
-        "xarray_object", "grids", types=("xarray.DataArray", "xarray.Dataset"), options=_GRID
+        "xarray", "grids", types=("xarray.DataArray", "xarray.Dataset"), options=_GRID
     ),
     "netcdf": Format("netcdf", "grids", (".nc", ".nc4", ".cdf", ".netcdf"), options=_GRID),
     "hdf5": Format("hdf5", "hdf5", (".h5", ".hdf5", ".hdf", ".he5"), options=_GRID),
@@ -64,7 +64,7 @@ def open_source(data: Any, reading: Reading | None = None) -> Source:
         data = Location.of(data, reading.storage_options)
     name = _path_format(data) if isinstance(data, Location) else _object_format(data)
     refuse_unused(reading, FORMATS[name].options, f"{name} input")
-    module = require(f"{__name__}.{FORMATS[name].module}", FORMATS[name].extra)
+    module = require(f"{__name__}.formats.{FORMATS[name].module}", FORMATS[name].extra)
     source: Source = module.load(data, reading)
     return source
 

@@ -12,9 +12,8 @@ import numpy as np
 
 from bigpca.errors import DataError
 from bigpca.schema import Array, Axis, Features, Schema, check_real
-from bigpca.settings import Reading
-from bigpca.sources import sparse
 from bigpca.sources.base import Block, Layout, Source, block_rows
+from bigpca.sources.sparse import csr
 
 # Rough bytes per second for rows that must be copied, and for rows gathered from CSC.
 _COPY_RATE = 3e9
@@ -53,7 +52,7 @@ def row_bytes(schema: Schema) -> int:
 def as_rows(values: Any) -> Any:
     """An array as a block holds it: two-dimensional, and CSR without repeats if sparse."""
     if is_sparse(values):
-        return sparse.canonical(sparse.row_range(values.tocsr(), 0, values.shape[0]))
+        return csr.canonical(csr.row_range(values.tocsr(), 0, values.shape[0]))
     if _is_masked(values):
         mask, values = values.mask, np.array(values.data, block_dtype(values), order="C")
         np.copyto(values, np.nan, where=mask)
@@ -148,8 +147,8 @@ class _Sparse:
 
     def __init__(self, values: Any, name: str) -> None:
         if values.format in ("csr", "csc"):
-            sparse.check_pointers(values.indptr, min(len(values.data), len(values.indices)), name)
-            sparse.check_indices(values.indices, values.shape[values.format == "csr"], name)
+            csr.check_pointers(values.indptr, min(len(values.data), len(values.indices)), name)
+            csr.check_indices(values.indices, values.shape[values.format == "csr"], name)
         self.library_bytes = 0
         if values.format != "csr" and not (values.format == "csc" and values.has_sorted_indices):
             values = values.tocsr()
@@ -159,7 +158,7 @@ class _Sparse:
 
     def layout(self) -> Layout:
         values, (n, d), entry = self.values, self.shape, self.dtype.itemsize + 4
-        rows = sparse.band_rows(4 + values.nnz * entry / max(n, 1))
+        rows = csr.band_rows(4 + values.nnz * entry / max(n, 1))
         if values.format == "csr":
             counts = np.diff(values.indptr[::rows], append=values.nnz)
             shared = values.has_canonical_format and values.indices.dtype == np.int32
@@ -179,13 +178,13 @@ class _Sparse:
         values = self.values
         if values.format == "csr":
             for start, stop in pairwise(edges):
-                rows = sparse.row_range(values, start, stop)
+                rows = csr.row_range(values, start, stop)
                 rows.has_canonical_format = values.has_canonical_format
-                yield sparse.canonical(rows)
+                yield csr.canonical(rows)
             return
-        places = (sparse.first_at_or_after(values, row) for row in edges)
+        places = (csr.first_at_or_after(values, row) for row in edges)
         for (start, stop), (low, high) in zip(pairwise(edges), pairwise(places), strict=True):
-            yield as_rows(sparse.between(values, low, high, start, stop))
+            yield as_rows(csr.between(values, low, high, start, stop))
 
     def transposed(self) -> Any:
         return self.values.T
@@ -228,13 +227,3 @@ class MemorySource(Source):
             return None
         schema = plain_schema(columns.shape, columns.dtype, self.name)
         return MemorySource(columns, schema, self.name)
-
-
-def load(data: Any, reading: Reading) -> Source:
-    if not is_sparse(data):
-        try:
-            data = np.asanyarray(data)
-            data = data.astype(np.float64) if data.dtype == object else data
-        except ValueError as error:
-            raise DataError(f"X is not an array of numbers: {error}") from None
-    return MemorySource(data, plain_schema(data.shape, data.dtype, "X"))

@@ -12,7 +12,7 @@ from bigpca.errors import DataError, UsageError
 from bigpca.schema import Array, Features, Schema, check_real
 from bigpca.sources.base import Block, Layout, Run, Source, block_rows
 from bigpca.sources.memory import as_rows, is_sparse, row_bytes
-from bigpca.sources.sparse import row_range
+from bigpca.sources.sparse.csr import row_range
 
 # Bytes per second at which one core gathers columns.
 _GATHER_RATE = 3e9

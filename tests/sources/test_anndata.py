@@ -9,7 +9,8 @@ import scipy.sparse as sp
 import zarr
 
 from bigpca.errors import DataError
-from bigpca.sources import cursor, relayout, sparse
+from bigpca.sources.chunked import cursor
+from bigpca.sources.sparse import csr, relayout
 from bigpca.storage.location import Location
 from bigpca.storage.scratch import scratch_in
 from tests.sources.cases_anndata import backed, cells, gzipped, h5ad, held, zarr_v2, zarr_v3
@@ -34,8 +35,8 @@ def example(form=sp.csr_matrix):
 
 @pytest.fixture
 def small_pieces(monkeypatch):
-    monkeypatch.setattr(sparse, "_FEWEST_BAND_BYTES", 1)
-    monkeypatch.setattr(sparse, "_BAND_ROWS", 16)
+    monkeypatch.setattr(csr, "_FEWEST_BAND_BYTES", 1)
+    monkeypatch.setattr(csr, "_BAND_ROWS", 16)
     monkeypatch.setattr(cursor, "_WINDOW", 25)
     monkeypatch.setattr(cursor, "_TEXT_WINDOW", 7)
     monkeypatch.setattr(relayout, "_SLAB_ENTRIES", 50)

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
-from bigpca.sources import base, sparse
+from bigpca.sources import base
+from bigpca.sources.sparse import csr
 from tests.sources.catalog import CASES, blocks, computed_needs, joined, open_case, read
 
 # Whole multiples of 1/8, a third of them zero: exact in any float type, in text, and sparse.
@@ -25,8 +26,8 @@ def source(request, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(base, "BLOCK_BYTES", 2**15)
         patch.setattr(base, "BLOCK_ROWS", 2)
-        patch.setattr(sparse, "_FEWEST_BAND_BYTES", 2**15)
-        patch.setattr(sparse, "_BAND_ROWS", 2)
+        patch.setattr(csr, "_FEWEST_BAND_BYTES", 2**15)
+        patch.setattr(csr, "_BAND_ROWS", 2)
         yield open_case(request.param, MATRIX.copy(), tmp_path_factory.mktemp("case"))
 
 

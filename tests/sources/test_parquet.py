@@ -13,7 +13,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from bigpca.errors import DataError, UsageError
-from bigpca.sources import parquet
+from bigpca.sources.formats import parquet
 from tests.sources.catalog import blocks, opened, read
 
 

@@ -8,7 +8,8 @@ import scipy.sparse as sp
 
 from bigpca.errors import DataError, UsageError
 from bigpca.schema import Features
-from bigpca.sources import base, sparse, views
+from bigpca.sources import base, views
+from bigpca.sources.sparse import csr
 from tests.sources.cases_anndata import cells
 from tests.sources.catalog import blocks, joined, opened, read
 
@@ -21,8 +22,8 @@ def source(request, monkeypatch):
     """Several bands, with the features gene0 to gene3 and the ids cell0 to cell59."""
     monkeypatch.setattr(base, "BLOCK_BYTES", 256)
     monkeypatch.setattr(base, "BLOCK_ROWS", 1)
-    monkeypatch.setattr(sparse, "_FEWEST_BAND_BYTES", 1)
-    monkeypatch.setattr(sparse, "_BAND_ROWS", 8)
+    monkeypatch.setattr(csr, "_FEWEST_BAND_BYTES", 1)
+    monkeypatch.setattr(csr, "_BAND_ROWS", 8)
     lazy = da.from_array(X, ((8, 0, 22, 30), 3))
     return opened(cells({"dense": X, "sparse": sp.csr_matrix(X), "lazy": lazy}[request.param]))
 

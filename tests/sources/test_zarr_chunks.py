@@ -21,8 +21,8 @@ from zarr.codecs import (
 )
 
 from bigpca.errors import BigPCAError, DataError
-from bigpca.sources.zarr_chunks import ChunkReader
-from bigpca.sources.zarr_codecs import PlainCodec
+from bigpca.sources.chunked.zarr_chunks import ChunkReader
+from bigpca.sources.chunked.zarr_codecs import PlainCodec
 from bigpca.storage.location import Location
 from tests.sources.catalog import opened, read
 

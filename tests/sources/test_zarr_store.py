@@ -7,7 +7,7 @@ import zarr
 from zarr.storage import FsspecStore, ZipStore
 
 from bigpca.errors import DataError, UsageError
-from bigpca.sources.zarr_store import array_source
+from bigpca.sources.formats.zarr import array_source
 from bigpca.storage.location import Location
 from tests.sources.cases_grids import dataset
 from tests.sources.catalog import blocks, opened, read

@@ -10,12 +10,14 @@ import numpy as np
 from bigpca.errors import DataError
 from bigpca.schema import Features, Id
 from bigpca.settings import Reading
-from bigpca.sources import dask_array, memory
-from bigpca.sources.anndata_frames import Column, Frame, Opener, held_frame, stored_frame
 from bigpca.sources.base import Block, Run, Source
-from bigpca.sources.slabs import Reader, SlabSource
-from bigpca.sources.stored import Hdf5Tree
-from bigpca.sources.stored_sparse import Compressed, CscSource, CsrSource
+from bigpca.sources.chunked.hdf5 import Hdf5Tree
+from bigpca.sources.chunked.reader import Reader
+from bigpca.sources.chunked.slabs import SlabSource
+from bigpca.sources.formats import array, dask_array
+from bigpca.sources.memory import plain_schema
+from bigpca.sources.sparse.stored import Compressed, CscSource, CsrSource
+from bigpca.sources.tables.annotations import Column, Frame, Opener, held_frame, stored_frame
 from bigpca.sources.views import View, rows_of, with_columns
 from bigpca.storage.location import Location
 
@@ -107,10 +109,8 @@ def _stored_matrix(node: Any, reader: Opener, name: str) -> Source:
     if hasattr(node, "dtype"):
         if len(node.shape) != 2:
             raise DataError(f"{name} has shape {node.shape}, not (cells, genes). Write it again.")
-        array = reader(node, False)
-        return SlabSource(
-            name, memory.plain_schema(array.shape, array.dtype, name), array, (0,), (1,)
-        )
+        dense = reader(node, False)
+        return SlabSource(name, plain_schema(dense.shape, dense.dtype, name), dense, (0,), (1,))
     encoding = node.attrs.get("encoding-type")
     if encoding not in ("csr_matrix", "csc_matrix"):
         raise DataError(f"{name} is not a dense, CSR or CSC matrix. Write it again with anndata.")
@@ -150,7 +150,7 @@ def _placed(matrix: Source, location: Location | None) -> Source:
 def _zarr_reader(
     root: str, location: Location | None, name: str, reading: Reading, node: Any, lenient: bool
 ) -> Reader:
-    from bigpca.sources.zarr_chunks import ChunkReader
+    from bigpca.sources.chunked.zarr_chunks import ChunkReader
 
     key = node.path.removeprefix(root).strip("/")
     absent = "fill" if lenient else reading.absent_chunks
@@ -176,7 +176,7 @@ def _held_matrix(values: Any, reading: Reading) -> Source:
     if library == "zarr":
         reader = partial(_zarr_reader, "", None, "AnnData", reading)
         return _placed(_stored_matrix(node, reader, "X"), None)
-    return dask_array.load(values, reading) if library == "dask" else memory.load(values, reading)
+    return dask_array.load(values, reading) if library == "dask" else array.load(values, reading)
 
 
 def load(data: Any, reading: Reading) -> Source:

@@ -15,9 +15,9 @@ from zarr.storage import StorePath
 
 from bigpca.errors import BigPCAError, DataError
 from bigpca.schema import Array
-from bigpca.sources import zarr_bytes, zarr_codecs
-from bigpca.sources.slabs import Buffer, Reader, Region, Shape, extent, native
-from bigpca.sources.zarr_codecs import Codec, PlainCodec, ShardIndex, ZarrCodec, check_size
+from bigpca.sources.chunked import zarr_bytes, zarr_codecs
+from bigpca.sources.chunked.reader import Buffer, Reader, Region, Shape, extent, native
+from bigpca.sources.chunked.zarr_codecs import Codec, PlainCodec, ShardIndex, ZarrCodec, check_size
 from bigpca.storage.location import Location
 from bigpca.storage.remote import CONNECTIONS
 

@@ -10,10 +10,10 @@ from bigpca.errors import DataError, require
 from bigpca.schema import Array
 from bigpca.settings import Reading
 from bigpca.sources.base import Source
-from bigpca.sources.conventions import UNWRITTEN, netcdf_attrs
-from bigpca.sources.grids import open_grid
-from bigpca.sources.slabs import Buffer, Reader, Region, Shape, extent, native
-from bigpca.sources.variables import Catalog, Variable
+from bigpca.sources.chunked.reader import Buffer, Reader, Region, Shape, extent, native
+from bigpca.sources.grids.conventions import UNWRITTEN, netcdf_attrs
+from bigpca.sources.grids.matrix import open_grid
+from bigpca.sources.grids.variables import Catalog, Variable
 from bigpca.storage.location import Location
 
 # Mapped pages count as memory, so only about this much of the file is touched in one map.
@@ -93,7 +93,7 @@ def load(data: Location, reading: Reading) -> Source:
     except (FileNotFoundError, IsADirectoryError):
         raise DataError(f"{data} does not exist, or is not a file. Check the path.") from None
     if not signature.startswith(b"CDF"):
-        source: Source = require("bigpca.sources.hdf5", "grids").load(data, reading)
+        source: Source = require("bigpca.sources.formats.hdf5", "grids").load(data, reading)
         return source
     if signature == b"CDF\x05" or not data.is_local:
         raise DataError(

@@ -177,6 +177,6 @@ def load(data: Any, reading: Reading) -> Source:
     stored = _zarr_behind(data)
     if stored is None:
         return lazy_source(data)
-    from bigpca.sources import zarr_store
+    from bigpca.sources.formats import zarr
 
-    return zarr_store.load(stored, reading)
+    return zarr.load(stored, reading)

@@ -8,12 +8,12 @@ from itertools import pairwise
 import numpy as np
 
 from bigpca.schema import Array, Features, Schema
-from bigpca.sources import sparse
 from bigpca.sources.base import Block, Layout, Run, Source
-from bigpca.sources.cursor import Cursor
+from bigpca.sources.chunked.cursor import Cursor
+from bigpca.sources.chunked.reader import Reader
 from bigpca.sources.memory import plain_schema
-from bigpca.sources.relayout import Slabs
-from bigpca.sources.slabs import Reader
+from bigpca.sources.sparse import csr
+from bigpca.sources.sparse.relayout import Slabs
 from bigpca.storage.scratch import Scratch
 
 # Rough bytes of blocks per second from a re-laid copy.
@@ -33,10 +33,10 @@ class Compressed:
 
     def __post_init__(self) -> None:
         if self.indices.dtype.kind not in "iu" or self.indptr.dtype.kind not in "iu":
-            raise sparse.damaged(self.name, "its indices are not whole numbers")
+            raise csr.damaged(self.name, "its indices are not whole numbers")
         flat = len(self.data.shape) == 1 and self.data.shape == self.indices.shape
         if not flat or self.indptr.shape != (self.lines + 1,):
-            raise sparse.damaged(self.name, "the sizes of data, indices and indptr disagree")
+            raise csr.damaged(self.name, "the sizes of data, indices and indptr disagree")
 
     @property
     def stored(self) -> int:
@@ -50,7 +50,7 @@ class Compressed:
 
     def check_ends(self, first: int, last: int) -> None:
         if (first, last) != (0, self.stored):
-            raise sparse.damaged(self.name, f"indptr does not span its {self.stored:,} entries")
+            raise csr.damaged(self.name, f"indptr does not span its {self.stored:,} entries")
 
 
 class CsrSource(Source):
@@ -63,7 +63,7 @@ class CsrSource(Source):
         per_row = matrix.stored / max(n, 1)
         # A band smaller than a chunk would have its neighbours decode that chunk again.
         chunk = max(matrix.data.grain[0], matrix.indices.grain[0])
-        rows = max(sparse.band_rows(4 + per_row * entry), int(chunk / max(per_row, 1)))
+        rows = max(csr.band_rows(4 + per_row * entry), int(chunk / max(per_row, 1)))
         self._rows = rows = min(rows, max(n, 1))
         self._edges = self._band_pointers()
         most = int(np.diff(self._edges).max(initial=0))
@@ -92,7 +92,7 @@ class CsrSource(Source):
         indptr = pointers.take(1).copy()
         for first in range(start, stop, self._rows):
             indptr = np.concatenate([indptr[-1:], pointers.take(min(self._rows, end - first))])
-            sparse.check_pointers(indptr, self._matrix.stored, self.name)
+            csr.check_pointers(indptr, self._matrix.stored, self.name)
             yield indptr
 
     def read(self, start: int, stop: int, ids: bool) -> Iterator[Block]:
@@ -104,11 +104,11 @@ class CsrSource(Source):
         ):
             where = f"{self.name} (from row {self.first_row(band):,})"
             if (indptr[0], indptr[-1]) != (low, high):
-                raise sparse.damaged(where, "it has changed since it was opened")
+                raise csr.damaged(where, "it has changed since it was opened")
             columns = indices.take(high - low)
-            sparse.check_indices(columns, matrix.length, where)
+            csr.check_indices(columns, matrix.length, where)
             values = data.take(high - low).astype(self.schema.dtype, copy=False)
-            yield Block(sparse.canonical(sparse.csr_of(values, columns, indptr, matrix.length)))
+            yield Block(csr.canonical(csr.csr_of(values, columns, indptr, matrix.length)))
 
     def transposed(self) -> Source | None:
         return CscSource(self._matrix) if self._matrix.lines else None
@@ -122,7 +122,7 @@ class CscSource(Source):
         n, d = matrix.length, matrix.lines
         self.schema = matrix.schema(n, d)
         per_row = matrix.stored / max(n, 1)
-        rows = min(sparse.band_rows(4 + per_row * (self.schema.dtype.itemsize + 4)), max(n, 1))
+        rows = min(csr.band_rows(4 + per_row * (self.schema.dtype.itemsize + 4)), max(n, 1))
         self._slabs = Slabs(self._scratch, (n, d), self.schema.dtype, matrix.stored, rows)
         at_once = self._slabs.entries
         writing = Cursor.held_bytes(matrix.data, at_once) + Cursor.held_bytes(
@@ -137,13 +137,13 @@ class CscSource(Source):
     def _written(self) -> Slabs:
         matrix, slabs = self._matrix, self._slabs
         indptr = matrix.indptr.read_all().astype(np.int64)
-        sparse.check_pointers(indptr, matrix.stored, self.name)
+        csr.check_pointers(indptr, matrix.stored, self.name)
         matrix.check_ends(indptr[0], indptr[-1])
         data, indices = (Cursor(a, 0, matrix.stored) for a in (matrix.data, matrix.indices))
         for slab, low in enumerate(range(0, matrix.stored, slabs.entries)):
             high = min(low + slabs.entries, matrix.stored)
             rows = indices.take(high - low)
-            sparse.check_indices(rows, matrix.length, self.name)
+            csr.check_indices(rows, matrix.length, self.name)
             slabs.write(slab, data.take(high - low), rows, np.diff(indptr.clip(low, high)))
         return slabs
 

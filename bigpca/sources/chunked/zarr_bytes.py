@@ -14,7 +14,7 @@ from zarr.storage import StorePath
 
 from bigpca.errors import DataError
 from bigpca.schema import Array
-from bigpca.sources.slabs import Buffer
+from bigpca.sources.chunked.reader import Buffer
 from bigpca.storage.location import Location
 
 T = TypeVar("T")

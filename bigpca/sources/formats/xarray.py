@@ -12,11 +12,12 @@ from bigpca.schema import Array
 from bigpca.settings import Reading
 from bigpca.sources import FORMATS, refuse_unused
 from bigpca.sources.base import Block, Run, Source
-from bigpca.sources.conventions import XARRAY_BYTES, Decoded
-from bigpca.sources.dask_array import lazy_source
-from bigpca.sources.grids import open_grid
-from bigpca.sources.slabs import PerRow, Reader, Region, Shape, SlabSource, native
-from bigpca.sources.variables import Catalog, Variable, listed
+from bigpca.sources.chunked.reader import Reader, Region, Shape, native
+from bigpca.sources.chunked.slabs import PerRow, SlabSource
+from bigpca.sources.formats.dask_array import lazy_source
+from bigpca.sources.grids.conventions import XARRAY_BYTES, Decoded
+from bigpca.sources.grids.matrix import open_grid
+from bigpca.sources.grids.variables import Catalog, Variable, listed
 from bigpca.sources.views import View
 from bigpca.storage.location import Location
 

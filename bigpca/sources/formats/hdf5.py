@@ -8,11 +8,11 @@ import h5py
 
 from bigpca.settings import Reading
 from bigpca.sources.base import Source
-from bigpca.sources.conventions import netcdf_attrs
-from bigpca.sources.grids import open_grid
-from bigpca.sources.slabs import native
-from bigpca.sources.stored import Hdf5Tree
-from bigpca.sources.variables import Catalog, Variable
+from bigpca.sources.chunked.hdf5 import Hdf5Tree
+from bigpca.sources.chunked.reader import native
+from bigpca.sources.grids.conventions import netcdf_attrs
+from bigpca.sources.grids.matrix import open_grid
+from bigpca.sources.grids.variables import Catalog, Variable
 from bigpca.storage.location import Location
 
 _BOOKKEEPING = ("CLASS", "NAME", "DIMENSION_", "REFERENCE_LIST", "_Netcdf4")

@@ -7,10 +7,11 @@ import numpy as np
 from bigpca.errors import DataError, UsageError
 from bigpca.schema import Array, Axis, Features, Id
 from bigpca.settings import Reading
-from bigpca.sources import conventions
+from bigpca.sources.chunked.reader import Reader, Shape
+from bigpca.sources.chunked.slabs import PerRow, SlabSource, spread
+from bigpca.sources.grids import conventions
+from bigpca.sources.grids.variables import Catalog, Variable
 from bigpca.sources.memory import plain_schema
-from bigpca.sources.slabs import PerRow, Reader, Shape, SlabSource, spread
-from bigpca.sources.variables import Catalog, Variable
 
 _LATITUDES = ("lat", "latitude", "nav_lat")
 _NORTH = ("degrees_north", "degree_north", "degrees_N", "degree_N", "degreesN", "degreeN")

@@ -12,7 +12,7 @@ from bigpca.errors import DataError
 from bigpca.schema import Features
 from bigpca.settings import Reading
 from bigpca.sources.base import Source
-from bigpca.sources.parquet import ParquetSource
+from bigpca.sources.formats.parquet import ParquetSource
 from bigpca.sources.tables.arrow import TEXT, write_batches
 from bigpca.sources.tables.columns import Kind, assign_roles, named_numeric
 from bigpca.sources.tables.dialect import detect_dialect

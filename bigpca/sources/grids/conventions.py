@@ -18,8 +18,8 @@ import numpy as np
 
 from bigpca.errors import BigPCAError, DataError, require
 from bigpca.schema import Array
-from bigpca.sources.slabs import Reader, Region, Shape
-from bigpca.sources.variables import Variable
+from bigpca.sources.chunked.reader import Reader, Region, Shape
+from bigpca.sources.grids.variables import Variable
 
 Attrs = Mapping[str, Any]
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from bigpca.errors import DataError
 from bigpca.schema import Array
-from bigpca.sources.cursor import TEXT_BYTES, Cursor
-from bigpca.sources.slabs import Reader, Region
+from bigpca.sources.chunked.cursor import TEXT_BYTES, Cursor
+from bigpca.sources.chunked.reader import Reader, Region
 
 Opener = Callable[[Any, bool], Reader]
 """Makes the reader of a stored array, given whether a chunk of zeros may be absent from it."""

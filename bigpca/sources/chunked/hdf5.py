@@ -11,8 +11,8 @@ import numpy as np
 
 from bigpca.errors import DataError, require
 from bigpca.schema import Array
-from bigpca.sources.ranges import reaching
-from bigpca.sources.slabs import Buffer, Reader, Region, Shape, extent, native
+from bigpca.sources.chunked.ranges import reaching
+from bigpca.sources.chunked.reader import Buffer, Reader, Region, Shape, extent, native
 from bigpca.storage.location import Location
 
 # HDF5 makes many small reads, which a remote file serves from a few cached blocks.

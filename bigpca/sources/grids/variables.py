@@ -9,7 +9,7 @@ import numpy as np
 
 from bigpca.errors import DataError, UsageError
 from bigpca.settings import Reading
-from bigpca.sources.slabs import Reader, Shape
+from bigpca.sources.chunked.reader import Reader, Shape
 from bigpca.storage.location import Location
 
 _NAMES_SHOWN = 20

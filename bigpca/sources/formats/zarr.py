@@ -18,10 +18,10 @@ from bigpca.errors import BigPCAError, DataError, require
 from bigpca.settings import Reading
 from bigpca.sources import FORMATS, refuse_unused
 from bigpca.sources.base import Source
-from bigpca.sources.conventions import marks_gap
-from bigpca.sources.grids import open_grid
-from bigpca.sources.variables import Catalog, Variable
-from bigpca.sources.zarr_chunks import ChunkReader
+from bigpca.sources.chunked.zarr_chunks import ChunkReader
+from bigpca.sources.grids.conventions import marks_gap
+from bigpca.sources.grids.matrix import open_grid
+from bigpca.sources.grids.variables import Catalog, Variable
 from bigpca.storage.location import Location
 from bigpca.storage.zarr_store import RemoteStore
 
@@ -38,7 +38,7 @@ def load(data: Any, reading: Reading) -> Source:
         raise DataError(_nothing_at(place))
     if isinstance(node, zarr.Group) and node.attrs.get("encoding-type") == "anndata":
         refuse_unused(reading, (*FORMATS["AnnData"].options, "absent_chunks"), "AnnData")
-        anndata = require("bigpca.sources.anndata", FORMATS["AnnData"].extra)
+        anndata = require("bigpca.sources.formats.anndata", FORMATS["AnnData"].extra)
         source: Source = anndata.from_zarr(node, _location(place), reading)
         return source
     options = (*FORMATS["xarray"].options, "absent_chunks")

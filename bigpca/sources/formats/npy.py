@@ -14,8 +14,8 @@ from bigpca.errors import DataError
 from bigpca.schema import Array, Features, Schema
 from bigpca.settings import Reading
 from bigpca.sources.base import Block, Layout, Source, block_rows
+from bigpca.sources.chunked.ranges import reaching, read_ranges
 from bigpca.sources.memory import plain_schema
-from bigpca.sources.ranges import reaching, read_ranges
 from bigpca.storage.location import Location
 
 # NumPy itself refuses a longer header.

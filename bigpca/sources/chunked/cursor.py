@@ -3,7 +3,7 @@
 import numpy as np
 
 from bigpca.schema import Array
-from bigpca.sources.slabs import Buffer, Reader
+from bigpca.sources.chunked.reader import Buffer, Reader
 
 # Entries in a window: enough to hide the cost of a read, few enough to stay in the cache.
 _WINDOW = 2**18

@@ -1,0 +1,1 @@
+"""Stored N-d arrays, read region by region."""

@@ -1,0 +1,1 @@
+"""Labelled N-d variables, for Zarr, NetCDF, HDF5 and xarray alike."""

@@ -1,0 +1,1 @@
+"""Compressed sparse matrices, in memory and stored."""
