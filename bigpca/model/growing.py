@@ -1,5 +1,6 @@
 """Fits that grow: more rows, or other models, are merged into the moments of the earlier ones."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,14 +17,20 @@ from bigpca.solvers.auto import UNRESOLVED
 from bigpca.solvers.base import Problem
 from bigpca.solvers.covariance import Covariance, moments
 from bigpca.solvers.spectrum import Counts, State
-from bigpca.solvers.state import correlation, decompose, merged
+from bigpca.solvers.state import as_root, correlation, decompose, merged
 from bigpca.solvers.tsqr import Tsqr, factor
+from bigpca.sources.base import Source
+from bigpca.sources.views import View
 from bigpca.statistics.centred import Summary
 from bigpca.statistics.tiles import CellError
 
 # Float64 moments whose correlation matrix has no eigenvalue below this are exact to 1e-9 in every
 # direction, whatever is merged into them later.
 _WELL_CONDITIONED = 1e-4
+_FLOAT64_NOISE = 1e-12
+
+# Parts that differ in any of these were not meant as one model.
+_SHARED = ("center", "standardize", "whiten", "missing")
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,10 +64,10 @@ class Growth:
         features = self.schema.features
         state, weights = _aligned(other, features, name)
         ours = self.schema.feature_weights
-        if weights is not None and (ours is None or not np.allclose(ours, weights)):
+        if not _same(ours, weights):
             raise DataError(f"{name} has other feature weights than the model. Use the same ones.")
         try:
-            state = merged(self.state, state, settings.missing)
+            state = _joined(self.state, state, settings)
         except CellError as error:
             raise DataError(
                 f"{name} has another mask than the model: column "
@@ -85,43 +92,88 @@ class Growth:
         return model_of(spectrum, settings, schema, record)
 
 
+def refuse_other_settings(
+    ours: Settings, theirs: Settings, name: str, options: Iterable[str] = _SHARED
+) -> None:
+    for option in options:
+        if (found := getattr(theirs, option)) != (wanted := getattr(ours, option)):
+            raise UsageError(
+                f"{name} has {option}={found!r}, and the earlier rows were fitted with "
+                f"{option}={wanted!r}. Use the same settings for every part."
+            )
+
+
 def grow(earlier: Growth | None, engine: Engine, settings: Settings) -> Growth:
     """Add the engine's rows, of which there must be at least one.
 
-    Align its source to the earlier features first.
+    Align its source to the earlier features first. It need not repeat their weights.
     """
-    if settings.svd_solver not in ("auto", Covariance.name, Tsqr.name):
+    if earlier is None and settings.svd_solver not in ("auto", Covariance.name, Tsqr.name):
         raise UsageError(
             f"svd_solver={settings.svd_solver!r} keeps no moments, so it cannot fit in parts. "
             "Use auto, covariance_eigh or full."
         )
+    if earlier is not None:
+        engine.source = _like(engine.source, earlier)
     state = _state(Problem(engine, settings), earlier)
     batch = Growth(state, engine.source.schema, engine.passes, engine.last_row)
-    if earlier is None:
-        return batch
-    return earlier.join(batch, settings, engine.source.name)
+    return batch if earlier is None else earlier.join(batch, settings, engine.source.name)
+
+
+def _like(source: Source, earlier: Growth) -> Source:
+    """The source with the feature weights of the earlier rows, and able to have their mask."""
+    schema, masked = source.schema, not earlier.state.summary.columns.seen.all()
+    weights = earlier.schema if schema.feature_weights is None else schema
+    maskable = schema.maskable or masked
+    return View(source, replace(schema, feature_weights=weights.feature_weights, maskable=maskable))
 
 
 def _state(problem: Problem, earlier: Growth | None) -> State:
     """Moments where they are exact enough for any later use, else a QR factor."""
     settings = problem.settings
-    squares_only = settings.missing == "mean" or (earlier is not None and not earlier.state.root)
+    # A factor has no way to correct filled gaps, and cannot restore what earlier moments lost.
+    squares_only = settings.missing == "mean" or not (earlier is None or _is_exact(earlier.state))
     if squares_only or (settings.svd_solver != Tsqr.name and problem.n > problem.d):
         Covariance().cost(problem, "float64")
         summary = problem.reduce(moments(problem, "float64", sparse=False), "Covariance")
-        if squares_only or _well_conditioned(summary):
+        if squares_only or _is_exact(State(summary)):
             return State(summary)
     Tsqr().cost(problem, "qr")
     return State(problem.reduce(factor(problem), "QR"), root=True)
 
 
-def _well_conditioned(summary: Summary) -> bool:
-    scaled, norms = correlation(summary)
+def _joined(first: State, second: State, settings: Settings) -> State:
+    """Parts that lie far apart make an ill-conditioned whole, which only roots can hold."""
+    whole = merged(first, second, settings.missing)
+    if settings.missing != "mean" and not _is_exact(whole):
+        apart = whole.summary.columns.squares - first.summary.columns.squares
+        apart -= second.summary.columns.squares
+        far = (apart > (1 - _WELL_CONDITIONED**0.5) * whole.summary.columns.squares).any()
+        if far or (_is_exact(first) and _is_exact(second)):
+            return merged(as_root(first), second, settings.missing)
+    return whole
+
+
+def _is_exact(state: State) -> bool:
+    """Whether it is a root, or float64 moments that are well conditioned."""
+    if state.root:
+        return True
+    columns = state.summary.columns
+    if not (columns.noise <= _FLOAT64_NOISE * columns.squares).all():
+        return False
+    scaled, norms = correlation(state.summary)
     scaled[np.diag_indices_from(scaled)] = np.where(norms > 0, 1 - _WELL_CONDITIONED, 1)
     try:
         return bool(np.isfinite(np.linalg.cholesky(scaled)).all())
     except np.linalg.LinAlgError:
         return False
+
+
+def _same(ours: Array | None, theirs: Array | None) -> bool:
+    """Weights from coordinates that were saved in single precision are still the same."""
+    if ours is None or theirs is None:
+        return ours is theirs
+    return bool(np.abs(ours - theirs).max() <= 1e-6 * ours.max())
 
 
 def _coarseness(dtype: np.dtype) -> float:

@@ -6,12 +6,16 @@ from typing import Any, Self
 import msgspec
 import numpy as np
 
-from bigpca.errors import UsageError
+from bigpca.errors import DataError, UsageError
 from bigpca.schema import Array, Features
 from bigpca.settings import Settings
 from bigpca.solvers.rank import kept
 from bigpca.solvers.spectrum import Counts, State, Step
 from bigpca.statistics.scaling import Scaling
+
+# The share of the variance that projecting in float32, or in float64, may leave as a residual.
+_SINGLE_ROUNDING = 1e-10
+_DOUBLE_ROUNDING = 1e-18
 
 
 @dataclass(frozen=True)
@@ -84,6 +88,15 @@ class Model:
         return max(self.total_variance - float(self.variance.sum()), 0.0)
 
     @property
+    def rounding_variance(self) -> float:
+        """A squared residual of up to this size may be nothing but rounding."""
+        dtype, scaling = np.dtype(self.record.dtype), self.scaling
+        eps = float(np.finfo(dtype if dtype.kind == "f" else np.float64).eps)
+        stored = float(np.sum((eps * scaling.mean * scaling.factor) ** 2))
+        share = _SINGLE_ROUNDING if dtype.itemsize <= 4 else _DOUBLE_ROUNDING
+        return stored + max(share, 4 * eps**2) * self.total_variance
+
+    @property
     def noise_variance(self) -> float:
         """The mean of the discarded eigenvalues."""
         discarded = self.most_components - self.k
@@ -96,12 +109,14 @@ class Model:
         inverse = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
         return np.asarray(self.components * inverse * np.sqrt(self.variance)[:, None])
 
-    def truncated(self, n_components: int | float) -> Self:
+    def truncated(self, n_components: int | float | str | None) -> Self:
         """The model that a fit with this smaller count or fraction would give."""
         settings = msgspec.structs.replace(self.settings, n_components=n_components)
         settings.__post_init__()
         samples = self.record.counts.samples
-        k = kept(settings, self.variance, self.total_variance, samples, self.most_components)
+        if n_components == "mle" and (self.rest_squares or samples < self.scaling.seen.sum()):
+            raise UsageError("n_components='mle' needs the whole spectrum. Fit again with it.")
+        k = kept(settings, self.spectrum, self.total_variance, samples, self.most_components)
         if k > self.k:
             raise UsageError(
                 f"n_components={n_components} needs more than the model's {self.k} components, "
@@ -113,6 +128,17 @@ class Model:
 
     def flipped(self, signs: Array) -> Self:
         return replace(self, components=self.components * signs[:, None])
+
+    def aligned_to(self, other: "Model") -> Self:
+        """With each component pointing the same way as the other's of the same rank."""
+        try:
+            order = self.features.positions_of(other.features)
+        except DataError as reason:
+            raise DataError(f"The model cannot be aligned to the other: {reason}.") from None
+        k, signs = min(self.k, other.k), np.ones(self.k)
+        ours = self.components[:k, slice(None) if order is None else order]
+        signs[:k] = np.where(np.einsum("ij,ij->i", ours, other.components[:k]) < 0, -1, 1)
+        return self.flipped(signs)
 
 
 def standard_signs(components: Array) -> Array:

@@ -1,0 +1,1 @@
+"""The Python interface. Nothing else imports scikit-learn."""

@@ -1,0 +1,90 @@
+"""Results as xarray objects, with the coordinates of the rows and of the features."""
+
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bigpca.errors import DataError, require
+from bigpca.model.model import Model
+from bigpca.schema import Features, Schema
+from bigpca.sources.base import Source
+from bigpca.sources.views import View
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """The dimensions that the rows run over, in order, and the coordinates along them."""
+
+    sizes: Mapping[str, int]
+    coords: Any = None
+
+    def label(self, values: Any, features: Features, name: str | None) -> Any:
+        """`values` of shape (rows, features) as a DataArray."""
+        xarray = require("xarray", "grids")
+        if clash := set(self.sizes) & set(features.dims):
+            raise DataError(f"The rows and the result both have a dimension {clash.pop()!r}.")
+        if (shape := (*self.sizes.values(), *features.shape)) != values.shape:
+            values = values.reshape(shape)
+        dims = (*self.sizes, *features.dims)
+        axes = {a.name: (a.name, a.labels, a.attrs) for a in features.axes if a.labels is not None}
+        labelled = xarray.DataArray(values, dims=dims, name=name)
+        return labelled.assign_coords(self.coords).assign_coords(axes)
+
+
+class Labelled(View):
+    """The source of an xarray object, whose results are xarray objects too."""
+
+    def __init__(self, inner: Source, samples: Samples) -> None:
+        super().__init__(inner, inner.schema)
+        self.samples = samples
+
+
+def is_a(data: Any, library: str, kind: str) -> bool:
+    """`isinstance`, without importing an optional library."""
+    return isinstance(data, getattr(sys.modules.get(library), kind, ()))
+
+
+def samples_of(data: Any, source: Source, dims: tuple[str, ...] | None) -> Samples | None:
+    """Of `data`, which was opened as `source` with these sample dimensions, if it is xarray's."""
+    if isinstance(data, Labelled):
+        return data.samples
+    if not (is_a(data, "xarray", "DataArray") or is_a(data, "xarray", "Dataset")):
+        return None
+    dims = dims or (source.schema.sample_dim,)
+    others = [name for name, values in data.coords.items() if not set(values.dims) <= set(dims)]
+    coords = data.coords.to_dataset().drop_vars(others).coords
+    return Samples({dim: data.sizes[dim] for dim in dims}, coords)
+
+
+def on_grid(weights: Any, schema: Schema) -> Any:
+    """A DataArray spread over the features, by its dimensions and coordinates."""
+    if not is_a(weights, "xarray", "DataArray"):
+        return weights
+    grid = Samples({}).label(np.zeros(schema.features.size), schema.features, None)
+    return weights.reindex_like(grid).broadcast_like(grid).transpose(*grid.dims, ...).values
+
+
+def as_maps(model: Model, values: Any, dim: str, name: str | None = None) -> Any:
+    """Shape (d,), or (m, d) along `dim`, as maps that are NaN where the model is masked."""
+    d = model.features.size
+    if values.ndim not in (1, 2) or values.shape[-1] != d:
+        raise DataError(f"The values have shape {values.shape}. Give ({d},) or (rows, {d}).")
+    samples = Samples(dict(zip([dim], values.shape[:-1], strict=False)))
+    return samples.label(np.where(model.scaling.seen, values, np.nan), model.features, name)
+
+
+def dataset(model: Model) -> Any:
+    scaling = model.scaling
+    maps = {
+        "components": model.components,
+        "loadings": model.loadings,
+        "mean": scaling.centre,
+        "scale": scaling.scale,
+    }
+    variables = {name: as_maps(model, values, "component") for name, values in maps.items()}
+    variables["explained_variance"] = ("component", model.variance)
+    variables["explained_variance_ratio"] = ("component", model.ratio)
+    return require("xarray", "grids").Dataset(variables).copy(deep=True)

@@ -1,0 +1,142 @@
+"""What a fitted estimator does to rows."""
+
+from typing import Any, NamedTuple
+
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import validate_data
+
+from bigpca.engine.engine import Engine
+from bigpca.errors import DataError
+from bigpca.estimator import inputs
+from bigpca.estimator.fitted import Fitted
+from bigpca.estimator.labels import is_a
+from bigpca.estimator.results import like, mapped
+from bigpca.model.affine import are_few
+from bigpca.model.likelihood import Diagnose, LogDensity, TotalLogDensity
+from bigpca.model.projection import ERROR, T2, Project, Reconstruct
+from bigpca.schema import Axis, Features
+from bigpca.sources.base import Source
+from bigpca.sources.views import aligned
+
+
+class Diagnostics(NamedTuple):
+    """Each of shape (n,)."""
+
+    hotelling_t2: Any
+    """Σ score² / variance: how far a row lies from the centre, along the components."""
+    reconstruction_error: Any
+    """Its squared distance from their span, after any standardizing and feature weights."""
+
+
+class Transformer(Fitted, ClassNamePrefixFeaturesOutMixin, TransformerMixin):  # type: ignore[misc]
+    """Rows in memory give NumPy arrays, stored or lazy ones Dask arrays, and xarray DataArrays."""
+
+    memory: int | float | str
+    strict_columns: bool
+
+    def transform(self, X: Any) -> Any:
+        """The scores: from shape (n, d) to (n, k).
+
+        X in memory gives a NumPy array, stored or lazy X a Dask array, and xarray a DataArray.
+
+        >>> bigpca.PCA(2).fit(X).transform("x.zarr").compute().shape
+        (1000, 2)
+        """
+        fit = self._fitted()
+        model = fit.model
+        if are_few(X, *model.components.shape[::-1]):
+            return fit.projection(X)
+        given, source = self._matched(X)
+        scores = mapped(source, Project.of(model, source.schema), model.k, self.memory)
+        return like(given, scores, "scores", self._scores)
+
+    def inverse_transform(self, X: Any) -> Any:
+        """From scores of shape (n, k) to rows of shape (n, d), in the input's units.
+
+        Masked features are NaN. Scores in a DataArray give maps with their coordinates.
+
+        >>> pca = bigpca.PCA(whiten=True).fit(X)
+        >>> np.allclose(pca.inverse_transform(pca.transform(X)), X)
+        True
+        """
+        fit = self._fitted()
+        model, d = fit.model, fit.model.features.size
+        if are_few(X, model.k, d):
+            return fit.reconstruction(X)
+        given = inputs.scores(X, self._scores)
+        if (width := given.schema.features.size) != model.k:
+            raise DataError(
+                f"{given.name} has {width:,} columns, and the model has {model.k:,} components. "
+                "Give the scores that this model made."
+            )
+        source = aligned(given, inputs.score_columns(given, self.get_feature_names_out()))
+        rows = mapped(source, Reconstruct.of(model, source.schema), d, self.memory)
+        return like(given, rows, "reconstruction", model.features)
+
+    def diagnostics(self, X: Any) -> Diagnostics:
+        """Hotelling's T² and the reconstruction error, each of shape (n,), for X of shape (n, d).
+
+        >>> pca = bigpca.PCA(2).fit(X)
+        >>> odd = pca.diagnostics(X).hotelling_t2 > pca.control_limits().hotelling_t2
+        >>> odd.shape, bool(odd.mean() < 0.02)
+        ((1000,), True)
+        """
+        given, source = self._matched(X)
+        both = mapped(source, Diagnose.of(self.model_, source.schema), 2, self.memory)
+        return Diagnostics(like(given, both[:, 0], T2), like(given, both[:, 1], ERROR))
+
+    def score_samples(self, X: Any) -> Any:
+        """Each row's log-likelihood under probabilistic PCA: from shape (n, d) to (n,).
+
+        >>> bigpca.PCA(2).fit(X).score_samples(X).shape
+        (1000,)
+        """
+        given, source = self._matched(X)
+        values = mapped(source, LogDensity.of(self.model_, source.schema), 1, self.memory)
+        return like(given, values[:, 0], "log_likelihood")
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The mean log-likelihood of X, of shape (n, d), in one pass. `y` is ignored.
+
+        >>> bigpca.PCA(4).fit(X).score("x.zarr") > bigpca.PCA(1).fit(X).score("x.zarr")
+        True
+        """
+        _, source = self._matched(X, sample_weight)
+        statistic = TotalLogDensity(LogDensity.of(self.model_, source.schema))
+        total = Engine(source, self.memory).reduce(statistic, "Scoring")
+        if total is None or not total[1]:
+            raise DataError(f"{source.name} has no row to score. Give at least one complete row.")
+        return float(total[0] / total[1])
+
+    @property
+    def _scores(self) -> Features:
+        return Features((Axis("component", self.n_components_),))
+
+    def _matched(
+        self, X: Any, sample_weight: Any = None, *, ids: bool = False
+    ) -> tuple[Source, Source]:
+        """X as it was given, and with the model's features."""
+        features = self._features
+        if self.strict_columns:
+            self._check_names(X)
+        given = inputs.to_apply(X, features, sample_weight, ids=ids)
+        try:
+            return given, aligned(given, features)
+        except DataError as mismatch:
+            theirs = given.schema.features
+            if theirs.names is not None and features.names is not None:
+                self._check_names(X, f"{mismatch}\n")
+            elif theirs.size != features.size:
+                raise DataError(
+                    f"{given.name} has {theirs.size} features, but {type(self).__name__} is "
+                    f"expecting {features.size} features as input. Give those that it was fitted on."
+                ) from None
+            raise
+
+    def _check_names(self, X: Any, preface: str = "") -> None:
+        """Refuse a DataFrame with other columns in scikit-learn's words, which callers match."""
+        if is_a(X, "pandas", "DataFrame"):
+            try:
+                validate_data(self, X, reset=False, skip_check_array=True)
+            except ValueError as refusal:
+                raise DataError(f"{preface}{refusal}") from None

@@ -1,0 +1,136 @@
+"""The model as a normal distribution: Tipping and Bishop's probabilistic PCA.
+
+For z = (x − centre) · factor, the variance is λ along each component and σ² in every other
+direction. Masked features and those of weight 0 are no part of the distribution.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bigpca.errors import DataError
+from bigpca.model.model import Model
+from bigpca.model.projection import ERROR, T2, Project
+from bigpca.schema import Array, Schema
+from bigpca.sources.base import Block
+from bigpca.statistics.base import Footprint, Rows
+from bigpca.statistics.maps import VALUES, Piece
+
+
+def covariance(model: Model) -> Array:
+    """Shape (d, d), in the input's units."""
+    return _matrix(model, model.variance, _noise(model), -1)
+
+
+def precision(model: Model) -> Array:
+    """Shape (d, d): the inverse of the covariance."""
+    return _matrix(model, 1 / _positive_variance(model), _inverse_noise(model), 1)
+
+
+def _matrix(model: Model, along: Array, across: float, power: int) -> Array:
+    """F (Vᵀ diag(along − across) V + across I) F, where F is diag(factor) to this power."""
+    factor = model.scaling.factor
+    units = np.power(factor, power, out=np.zeros_like(factor), where=_included(model))
+    vectors = model.components * units
+    matrix: Array = vectors.T * (along - across) @ vectors
+    matrix[np.diag_indices_from(matrix)] += across * units**2
+    return matrix
+
+
+def _included(model: Model) -> Array:
+    return np.asarray(model.scaling.seen & (model.scaling.factor > 0))
+
+
+def _noise(model: Model) -> float:
+    discarded = min(model.most_components, int(_included(model).sum())) - model.k
+    return model.residual_variance / discarded if discarded > 0 else 0.0
+
+
+def _inverse_noise(model: Model) -> float:
+    return 1 / noise if (noise := _noise(model)) else 0.0
+
+
+def _positive_variance(model: Model) -> Array:
+    spans = model.k == _included(model).sum() or _noise(model) > model.rounding_variance
+    if not (spans and model.variance.all()):
+        raise DataError(
+            "The fitted rows do not vary in every direction, and the components take all their "
+            "variance, so the model has no density and no precision. Keep fewer components."
+        )
+    return model.variance
+
+
+@dataclass(frozen=True, eq=False)
+class Diagnose:
+    """Shape (rows, 2): each row's Hotelling T² and its squared reconstruction error."""
+
+    project: Project
+
+    @classmethod
+    def of(cls, model: Model, schema: Schema) -> "Diagnose":
+        return cls(Project.of(model, schema, diagnostics=True))
+
+    def apply(self, rows: Rows) -> Iterator[Piece]:
+        for piece in self.project.apply(rows):
+            yield Piece(
+                piece.row, {VALUES: np.column_stack([piece.arrays[T2], piece.arrays[ERROR]])}
+            )
+
+    def footprint(self, schema: Schema) -> Footprint:
+        return self.project.footprint(schema)
+
+
+@dataclass(frozen=True, eq=False)
+class LogDensity:
+    """Shape (rows, 1): constant − (T² + error / σ²) / 2."""
+
+    diagnose: Diagnose
+    slopes: Array
+    constant: float
+
+    @classmethod
+    def of(cls, model: Model, schema: Schema) -> "LogDensity":
+        factor, inverse = model.scaling.factor[_included(model)], _inverse_noise(model)
+        log_determinant = np.log(_positive_variance(model)).sum() - 2 * np.log(factor).sum()
+        log_determinant -= (len(factor) - model.k) * math.log(inverse or 1)
+        constant = -(len(factor) * math.log(2 * math.pi) + log_determinant) / 2
+        return cls(Diagnose.of(model, schema), np.array([[-0.5], [-0.5 * inverse]]), constant)
+
+    def apply(self, rows: Rows) -> Iterator[Piece]:
+        for piece in self.diagnose.apply(rows):
+            yield Piece(piece.row, {VALUES: piece.arrays[VALUES] @ self.slopes + self.constant})
+
+    def footprint(self, schema: Schema) -> Footprint:
+        return self.diagnose.footprint(schema)
+
+
+@dataclass(frozen=True, eq=False)
+class TotalLogDensity:
+    """Shape (2,): Σ w log p and Σ w, over the rows that are not dropped."""
+
+    density: LogDensity
+
+    def of(self, rows: Rows) -> Array:
+        total, unspent = np.zeros(2), np.zeros(0)
+
+        def blocks() -> Iterator[Block]:
+            nonlocal unspent
+            for block in rows.blocks:
+                ones = np.broadcast_to(1.0, block.values.shape[0])
+                unspent = ones if block.weights is None else block.weights
+                yield block
+
+        # A block's pieces all come before the next block is read.
+        for piece in self.density.apply(replace(rows, blocks=blocks())):
+            values = piece.arrays[VALUES][:, 0]
+            weights, unspent, kept = unspent[: len(piece)], unspent[len(piece) :], ~np.isnan(values)
+            total += weights[kept] @ values[kept], weights[kept].sum()
+        return total
+
+    def merge(self, first: Array, second: Array) -> Array:
+        return np.add(first, second)
+
+    def footprint(self, schema: Schema) -> Footprint:
+        return self.density.footprint(schema)
