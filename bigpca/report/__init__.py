@@ -1,0 +1,1 @@
+"""Pictures of a result: bounded summaries of its scores, figures, and the HTML page."""

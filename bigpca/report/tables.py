@@ -1,0 +1,125 @@
+"""The page's tables, as plain text."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from bigpca.model.model import Model
+from bigpca.report.figures.text import percent, short
+from bigpca.report.scores import Scores
+from bigpca.report.survey import Picks
+
+# The rest are in the figures, and in the result itself.
+_MOST_COMPONENTS = 20
+
+_ID_WIDTH = 40
+_ITERATIVE = ("tol", "max_iter", "learning_rate", "random_state")
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    head: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    words: int = 1
+    """How many of the first columns hold words. The others hold numbers."""
+
+
+def headline(model: Model) -> list[tuple[str, str]]:
+    return [
+        (f"{model.record.counts.used:,}", "rows"),
+        (f"{model.scaling.seen.sum():,}", "features"),
+        (f"{model.k:,}", "component" if model.k == 1 else "components"),
+        (percent(model.ratio.sum()), "of the variance"),
+    ]
+
+
+def variance(model: Model) -> Table:
+    count, totals = min(model.k, _MOST_COMPONENTS), np.cumsum(model.ratio)
+    rows = [
+        (
+            f"PC{i + 1}",
+            f"{model.variance[i]:.6g}",
+            percent(model.ratio[i]),
+            percent(totals[i]),
+            f"{model.error[i]:.0e}",
+        )
+        for i in range(count)
+    ]
+    title = "Components" if count == model.k else f"The first {count} components"
+    return Table(title, ("", "Variance", "Share", "Cumulative", "Estimated error"), rows)
+
+
+def worst(scores: Scores) -> list[Table]:
+    found = scores.found
+    tables = [_rows("Highest T²", scores, found.worst_t2)]
+    if scores.has_errors:
+        tables.append(_rows("Highest reconstruction error", scores, found.worst_error))
+    return tables
+
+
+def _rows(title: str, scores: Scores, picks: Picks) -> Table:
+    columns = [("Row", [f"{row:,}" for row in picks.rows])]
+    for key, values in picks.ids.items():
+        columns.append((short(scores.names[key]), [short(value, _ID_WIDTH) for value in values]))
+    columns.append(("T²", [_number(value) for value in picks.t2]))
+    if scores.has_errors:
+        columns.append(("Error", [_number(value) for value in picks.error]))
+    head, cells = zip(*columns, strict=True)
+    return Table(title, head, list(zip(*cells, strict=True)), 1 + len(picks.ids))
+
+
+def data(model: Model) -> Table:
+    counts, features = model.record.counts, model.features
+    axes = ", ".join(f"{short(axis.name)}: {axis.size:,}" for axis in features.axes)
+    masked = int((~model.scaling.seen).sum())
+    facts = {
+        "Rows": f"{counts.rows:,}",
+        "Rows dropped": counts.dropped and f"{counts.dropped:,}",
+        "Gaps filled": counts.filled and f"{counts.filled:,}",
+        "Total weight": counts.weight != counts.used and _number(counts.weight),
+        "Features": f"{features.size:,}",
+        "Grid": len(features.axes) > 1 and axes,
+        "Features masked": masked and f"{masked:,}",
+        "Feature weights": model.feature_weights is not None and "yes",
+        "Type": model.record.dtype,
+    }
+    return _facts("Data", facts)
+
+
+def settings(model: Model) -> Table:
+    values = msgspec.structs.asdict(model.settings)
+    if values["n_components"] is None:
+        values["n_components"] = "all"
+    shown = {
+        name: str(value)
+        for name, value in values.items()
+        if value is not None and (model.record.history or name not in _ITERATIVE)
+    }
+    return _facts("Settings", shown)
+
+
+def run(model: Model, summary: Mapping[str, Any]) -> Table:
+    record, seconds = model.record, summary.get("seconds")
+    stages = seconds if isinstance(seconds, Mapping) else {"total": seconds}
+    peak = summary.get("peak_memory")
+    facts = {
+        "Solver": record.solver,
+        "Arithmetic": record.arithmetic,
+        "Passes to fit": f"{record.passes:,}",
+        "Largest estimated error": f"{model.error.max():.0e}",
+        **{f"Time, {name}": f"{t:,.2f} s" for name, t in stages.items() if t is not None},
+        "Peak memory": peak and f"{peak / 1e6:,.0f} MB",
+    }
+    return _facts("Accuracy and time", facts)
+
+
+def _facts(title: str, facts: Mapping[str, Any]) -> Table:
+    return Table(title, (), [(name, value) for name, value in facts.items() if value])
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if 1e3 <= value < 1e9 else f"{value:.4g}"
