@@ -61,7 +61,7 @@ class Engine:
         self.last_row: int | None = None
         """A checksum of the source's last row, once a pass has read it."""
         self.driver = Resources.local(memory, baseline)
-        self._scheduler = _scheduler(source, memory, self.driver)
+        self._scheduler = _scheduler(source, memory, self.driver, journal)
         self._progress, self._journal = progress or Progress(), journal
         self._kept: _Kept | None = None
         self._copies: dict[bool, Source] = {}
@@ -189,7 +189,7 @@ class Engine:
 
     def _copied(self, across: bool, held: int) -> Source:
         """Copy the source's other orientation, and open the copy this way round."""
-        from bigpca.sources.zarr_store import array_source
+        from bigpca.sources.formats.zarr import array_source
 
         self.count()
         other = self.source if across else self.source.transposed()
@@ -254,11 +254,13 @@ class Engine:
             yield list(map(task, edges, edges[1:]))
 
 
-def _scheduler(source: Source, memory: int | float | str, driver: Resources) -> Scheduler:
+def _scheduler(
+    source: Source, memory: int | float | str, driver: Resources, journal: Journal | None
+) -> Scheduler:
     """Data that is already in this process is not worth sending to workers."""
     if "distributed" in sys.modules and not source.in_memory:
         from bigpca.engine.cluster import Cluster, active_client
 
         if (client := active_client()) is not None:
-            return Cluster(client, source, memory)
+            return Cluster(client, source, memory, journal.folder if journal else None)
     return Threads(driver)

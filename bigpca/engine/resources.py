@@ -1,6 +1,7 @@
 """The memory and the threads that a job may use."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -9,6 +10,9 @@ from bigpca.settings import memory_bytes
 
 # Python with NumPy, Dask, Zarr and SciPy loaded. A constant, so that a plan is repeatable.
 PROCESS_BYTES = 130 * 10**6
+
+# By default, a Dask worker starts to spill at this share of its memory limit.
+UNSPILLED_SHARE = 0.6
 
 
 @dataclass(frozen=True)
@@ -21,8 +25,8 @@ class Resources:
     """The part of `memory` that the process takes before any work."""
     workers: int = 0
     """Worker processes. With none, the tasks share the driver's memory."""
-    shares_scratch: bool = True
-    """Whether every task can reach a temporary copy."""
+    shares_scratch: Callable[[], bool] = lambda: True
+    """Whether every task can reach a temporary copy. Asking workers takes a round trip."""
 
     @classmethod
     def local(cls, memory: int | float | str, baseline: int = 0) -> "Resources":

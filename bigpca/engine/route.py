@@ -52,7 +52,7 @@ def find_route(
                 return route
     other = source if across else source.transposed()
     plain = across or not (source.schema.weighted or source.schema.ids)
-    if other is not None and plain and resources.shares_scratch and not source.in_memory:
+    if other is not None and plain and not source.in_memory and resources.shares_scratch():
         with suppress(BudgetError if direct is not None else ()):  # type: ignore[arg-type]
             return _through_copy(other, footprint, resources, held)
     if direct is None:

@@ -117,11 +117,16 @@ def tree(
     def node(name: str, function: Callable[..., Any], *inputs: Any) -> Any:
         return delayed(function, name=name)(statistic, *inputs, dask_key_name=_key(name))
 
-    level = leaves = [node("fold", task.bound(tick), *task.needs) for task in tasks]
+    leaves = [node("fold", task.bound(tick), *task.needs) for task in tasks]
+    return merged(leaves, fan_in, lambda group: node("merge", merge_parts, *group)), leaves
+
+
+def merged(level: list[Any], fan_in: int, merge: Callable[[list[Any]], Any]) -> Any:
+    """The root of the tree over these leaves."""
     while len(level) > 1:
         groups = (level[i : i + fan_in] for i in range(0, len(level), fan_in))
-        level = [node("merge", merge_parts, *group) for group in groups]
-    return level[0], leaves
+        level = [merge(group) if len(group) > 1 else group[0] for group in groups]
+    return level[0]
 
 
 def _identity(value: Any) -> Any:
