@@ -4,6 +4,7 @@ This module loads no numerical library, so that `bigpca --help` starts at once.
 """
 
 import difflib
+import os
 import re
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, TypeVar
@@ -16,6 +17,9 @@ from bigpca.errors import UsageError
 SolverName = Literal["auto", "covariance_eigh", "gram", "randomized", "full", "gradient"]
 Missing = Literal["error", "drop", "mean"]
 Names = tuple[str, ...]
+Memory = int | float | str
+
+DEFAULT_MEMORY = 0.5
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -48,9 +52,9 @@ class Settings(Struct, frozen=True, kw_only=True):
         int, Meta(ge=0, description="Iterative solvers: the seed of the starting vectors.")
     ] = 0
     memory: Annotated[
-        int | float | str,
+        Memory,
         Meta(description="Memory budget: a size such as 2GB, or a share of what is allowed."),
-    ] = 0.5
+    ] = DEFAULT_MEMORY
 
     def __post_init__(self) -> None:
         k = self.n_components
@@ -107,11 +111,56 @@ class Reading(Struct, frozen=True, kw_only=True):
     ] = {}
 
 
+class Options(Struct, frozen=True, kw_only=True):
+    """Where a job runs, and what it writes besides its result."""
+
+    overwrite: Annotated[bool, Meta(description="Replace an earlier bigpca result.")] = False
+    diagnostics: Annotated[
+        bool, Meta(description="Also write each row's Hotelling's T² and reconstruction error.")
+    ] = False
+    report: Annotated[str | None, Meta(description="Also write an HTML report here.")] = None
+    color_by: Annotated[
+        str | None, Meta(description="The id that colours the scores in the report.")
+    ] = None
+    align_to: Annotated[
+        str | None, Meta(description="A model to take the signs from, and to measure drift from.")
+    ] = None
+    scheduler: Annotated[
+        str | None, Meta(description="The address of a Dask scheduler to run on.")
+    ] = None
+    workers: Annotated[
+        Annotated[int, Meta(ge=1)] | None,
+        Meta(description="Run on a local cluster of this many worker processes."),
+    ] = None
+
+    def __post_init__(self) -> None:
+        if self.scheduler is not None and self.workers is not None:
+            raise UsageError("scheduler joins a cluster, and workers starts one. Give only one.")
+        if self.color_by is not None and self.report is None:
+            raise UsageError("color_by applies only to a report. Add --report PAGE.html.")
+
+
+_ON_CLUSTER = ("overwrite", "scheduler", "workers")
+
+OPTIONS_OF: Mapping[str, Names] = {
+    "run": Options.__struct_fields__,
+    "fit": (*_ON_CLUSTER, "align_to", "report"),
+    "transform": (*_ON_CLUSTER, "diagnostics"),
+    "inverse": _ON_CLUSTER,
+    "convert": _ON_CLUSTER,
+    "update": (*_ON_CLUSTER, "align_to"),
+    "merge": ("overwrite", "align_to"),
+    "cut": ("overwrite",),
+    "save": ("overwrite",),
+    "plan": ("diagnostics", "scheduler", "workers"),
+}
+"""The fields of `Options` that each command honours."""
+
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 _SIZE = re.compile(r"(\d+\.?\d*|\.\d+)\s*(?:(%)|([kmgt]?)(i?)b?)", re.IGNORECASE)
 
 
-def memory_bytes(memory: int | float | str, allowed: int) -> int:
+def memory_bytes(memory: Memory, allowed: int) -> int:
     """Turn a size (`"2GB"`, `"512MiB"`, bytes) or a share (`0.5`, `"50%"`) into bytes."""
     match = _SIZE.fullmatch(str(memory).strip())
     if match is None or float(match[1]) == 0:
@@ -134,6 +183,7 @@ def build(kind: type[S], values: Mapping[str, Any]) -> S:
     checked = {}
     for name, value in values.items():
         plain = value.tolist() if hasattr(value, "tolist") else value
+        plain = os.fspath(plain) if isinstance(plain, os.PathLike) else plain
         if isinstance(plain, str) and "tuple" in str(fields[name].type):
             plain = (plain,)
         try:

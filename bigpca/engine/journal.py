@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from bigpca.schema import Array
+from bigpca.sources.base import Layout
 from bigpca.storage.location import Location
 
 # The least work between checkpoints within a pass, and the least for which a whole pass gets one.
@@ -26,25 +27,30 @@ _SAVE_BYTES_PER_SECOND = 2e8
 
 
 class Journal:
-    """The checkpoints of one job on one state of its input, in a folder that is theirs alone."""
+    """The checkpoints of one job on one state of its input, in a folder that is theirs alone.
 
-    def __init__(self, folder: Location) -> None:
-        self.folder = folder
+    `saving` is called before each checkpoint is written.
+    """
+
+    def __init__(self, folder: Location, saving: Callable[[], None] = lambda: None) -> None:
+        self.folder, self.saving = folder, saving
         self.resumed = False
         self._passes: Counter[str] = Counter()
 
-    def page(self, statistic: Any) -> "Page":
+    def page(self, statistic: Any, layout: Layout) -> "Page":
         """The record of the next pass."""
         kind = type(statistic).__name__
         self._passes[kind] += 1
-        return Page(self, self.folder / f"{kind}-{self._passes[kind]}.npz", statistic)
+        # A count of bands means other rows where the same input is cut another way.
+        subject = statistic, layout.n_bands, layout.band_rows, layout.offsets
+        return Page(self, self.folder / f"{kind}-{self._passes[kind]}.npz", subject)
 
 
 class Page:
     """How far one pass has come."""
 
-    def __init__(self, journal: Journal, file: Location, statistic: Any) -> None:
-        self._journal, self._file, self._statistic = journal, file, statistic
+    def __init__(self, journal: Journal, file: Location, subject: Any) -> None:
+        self._journal, self._file, self._subject = journal, file, subject
         self._saved, self._cost = time.monotonic(), 0.0
 
     def load(self) -> tuple[int, Any]:
@@ -52,7 +58,7 @@ class Page:
         try:
             with np.load(io.BytesIO(self._file.read()), allow_pickle=False) as arrays:
                 key, bands, value = json.loads(str(arrays["index"]))
-                if key == self._key():
+                if key == digest(self._subject):
                     self._journal.resumed = True
                     return bands, _decoded(value, arrays)
         except FileNotFoundError:
@@ -69,19 +75,25 @@ class Page:
         least = PASS_SECONDS if finished else INTERVAL_SECONDS
         if start - self._saved < max(least, _WORK_PER_SAVE * cost):
             return
+        self._journal.saving()
         arrays: dict[str, Any] = {}
-        index = json.dumps([self._key(), bands, _encoded(value, _collector(arrays))])
+        index = json.dumps([digest(self._subject), bands, _encoded(value, _collector(arrays))])
         np.savez(buffer := io.BytesIO(), index=index, **arrays)
         self._file.write(buffer.getbuffer())
         self._saved = time.monotonic()
         self._cost = self._saved - start
 
-    def _key(self) -> str:
-        """A digest of the statistic, with its operands."""
-        digest = hashlib.blake2b()
-        outline = _encoded(self._statistic, lambda array: digest.update(array.tobytes()))
-        digest.update(json.dumps(outline, default=repr).encode())
-        return digest.hexdigest()
+
+def digest(value: Any) -> str:
+    """The same for equal dataclasses, containers and arrays."""
+    hasher = hashlib.blake2b(digest_size=16)
+
+    def add(array: Array) -> Any:
+        hasher.update(array.tobytes())
+        return array.dtype.str, array.shape
+
+    hasher.update(json.dumps(_encoded(value, add), default=repr).encode())
+    return hasher.hexdigest()
 
 
 def _collector(arrays: dict[str, Array]) -> Callable[[Array], str]:

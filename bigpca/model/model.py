@@ -1,6 +1,6 @@
 """A fitted PCA. Signs, truncation and ratios are decided here, for every solver and front end."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import msgspec
@@ -8,7 +8,7 @@ import numpy as np
 
 from bigpca.errors import DataError, UsageError
 from bigpca.schema import Array, Features
-from bigpca.settings import Settings
+from bigpca.settings import Reading, Settings
 from bigpca.solvers.rank import kept
 from bigpca.solvers.spectrum import Counts, State, Step
 from bigpca.statistics.scaling import Scaling
@@ -31,6 +31,8 @@ class Record:
     last_row: int | None = None
     """A checksum of the last row fitted, by which an update recognises its input."""
     history: tuple[Step, ...] = ()
+    reading: Reading = field(default_factory=Reading)
+    """The options that said what the input's parts are, by which later inputs are read alike."""
 
 
 @dataclass(frozen=True, eq=False)
