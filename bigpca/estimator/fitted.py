@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.exceptions import NotFittedError
 
 from bigpca.errors import DataError, UsageError
+from bigpca.jobs.inputs import remembering
 from bigpca.model.affine import Affine
 from bigpca.model.model import Model, score_dtype
 from bigpca.model.stream import Stream
@@ -34,7 +35,7 @@ class Fit:
             return self.basis
         self.basis = self.basis.folded()
         try:
-            return self.basis.growth.model(self.basis.settings)
+            return remembering(self.basis.growth.model(self.basis.settings), self.basis.reading)
         except (DataError, UsageError) as reason:
             raise NotFittedError(f"The rows so far give no model. {reason}") from None
 

@@ -6,12 +6,45 @@ from typing import Any
 
 from msgspec.structs import asdict
 
+from bigpca import jobs
 from bigpca.errors import UsageError
+from bigpca.estimator import inputs
 from bigpca.estimator.parameters import settings_of
 from bigpca.estimator.pca import PCA
+from bigpca.jobs.inputs import remembering
 from bigpca.model.growing import refuse_other_settings
 from bigpca.output.model_file import read_model
+from bigpca.settings import Options, Reading, Settings, build, refuse_unknown
 from bigpca.storage.location import Location
+
+
+def run(input: Any, output: str | os.PathLike[str], **settings: Any) -> PCA:
+    """The main job: fit `input`, of shape (n, d), and write the model with the scores, (n, k).
+
+    `output` is Zarr, or Parquet if its name says so. It is written all or nothing, an interrupted
+    run resumes, and a finished one returns at once. The result's `summary_` tells how it went.
+
+    `settings` are those of `PCA` and of `open`, and `overwrite`, `diagnostics`, `report`,
+    `color_by`, `align_to`, `scheduler` and `workers`, as on the command line.
+
+    >>> pca = bigpca.run("x.zarr", "out.zarr", n_components=2)
+    >>> xr.open_zarr("out.zarr").scores.shape, pca.summary_["passes"]
+    ((1000, 2), 2)
+    """
+    kinds = Settings, Reading, Options
+    refuse_unknown(settings, (name for kind in kinds for name in kind.__struct_fields__))
+    fitting, reading, options = (
+        {name: settings[name] for name in kind.__struct_fields__ if name in settings}
+        for kind in kinds
+    )
+    how, where = settings_of(fitting), build(Options, options)
+    weights = (reading.get(name) for name in ("sample_weight", "feature_weights"))
+    if not all(isinstance(weight, str | None) for weight in weights):
+        input = inputs.open(input, **reading)
+        reading = {"storage_options": reading.get("storage_options", {})}
+    outcome = jobs.run(input, output, how, build(Reading, reading), where)
+    assert outcome.model is not None
+    return PCA.of(outcome.model, outcome.summary)
 
 
 def load(path: str | os.PathLike[str], storage_options: dict[str, Any] | None = None) -> PCA:
@@ -44,4 +77,4 @@ def merge(parts: Iterable[PCA], n_components: int | float | str | None = None) -
         growth = growth.join(stream.growth, settings, f"Part {i}")
     if n_components is not None:
         settings = settings_of(asdict(settings) | {"n_components": n_components})
-    return PCA.of(growth.model(settings, "The merged rows"))
+    return PCA.of(remembering(growth.model(settings, "The merged model"), first.reading))

@@ -1,27 +1,38 @@
 """What users pass as X, as a source."""
 
-import os
 import warnings
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from bigpca.engine.engine import Engine
 from bigpca.errors import DataError
 from bigpca.estimator import labels
-from bigpca.schema import Array, Features, Schema
+from bigpca.jobs.applying import _scores_reading
+from bigpca.jobs.inputs import _opened
+from bigpca.schema import Features, Schema, shown
 from bigpca.settings import Reading, Settings, build
 from bigpca.sources import open_source
 from bigpca.sources.base import Source
 from bigpca.sources.memory import MemorySource
-from bigpca.sources.tables.columns import is_id_name, refuse_repeats, shown
-from bigpca.sources.views import with_feature_weights, with_sample_weight
-from bigpca.storage.location import Location
+from bigpca.sources.tables.columns import is_id_name, refuse_repeats
+from bigpca.sources.views import View, with_feature_weights, with_sample_weight
+
+PLAIN = Reading()
+
+
+class Opened(View):
+    """A source, with the options that it was read by and, for an xarray object, its row labels."""
+
+    def __init__(self, inner: Source, reading: Reading, samples: labels.Samples | None) -> None:
+        super().__init__(inner, inner.schema)
+        self.reading, self.samples = reading, samples
 
 
 def open(
     data: Any, *, sample_weight: Any = None, feature_weights: Any = None, **reading: Any
-) -> Source:
+) -> Opened:
     """Open an input that needs reading options, for use wherever an `X` is taken.
 
     Parameters
@@ -41,16 +52,33 @@ def open(
     >>> bigpca.PCA(2).fit(bigpca.open(table, exclude=["e"])).feature_names_in_.tolist()
     ['a', 'b', 'c', 'd']
     """
-    weights = {"sample_weight": sample_weight, "feature_weights": feature_weights}
-    named = {option: name for option, name in weights.items() if isinstance(name, str)}
-    options = build(Reading, reading | named) if reading or named else Reading()
-    source = open_source(data, options)
-    samples = labels.samples_of(data, source, options.sample_dims)
-    if feature_weights is not None and "feature_weights" not in named:
-        source = with_feature_weights(source, labels.on_grid(feature_weights, source.schema))
-    if sample_weight is not None and "sample_weight" not in named:
+    if isinstance(feature_weights, str):
+        reading["feature_weights"], feature_weights = feature_weights, None
+    opened = _read(data, sample_weight, build(Reading, reading))
+    if feature_weights is None:
+        return opened
+    source = with_feature_weights(opened, labels.on_grid(feature_weights, opened.schema))
+    return Opened(source, opened.reading, opened.samples)
+
+
+def _read(data: Any, sample_weight: Any, given: Reading = PLAIN, usual: Reading = PLAIN) -> Opened:
+    """Open with the options given, and with each usual one that applies."""
+    if isinstance(data, np.ndarray) and data.shape[1:] == (0,):
+        raise DataError(
+            f"X has 0 feature(s) (shape={data.shape}) while a minimum of 1 is required."
+        )
+    if isinstance(sample_weight, str):
+        given, sample_weight = replace(given, sample_weight=sample_weight), None
+    if usual == PLAIN or isinstance(data, Source):
+        source, reading = open_source(data, given), given
+    else:
+        source, reading = _opened(data, given, usual)
+    samples = labels.samples_of(data, source, reading.sample_dims)
+    if isinstance(data, Opened):
+        reading, samples = data.reading, data.samples
+    if sample_weight is not None:
         source = _weighted(source, sample_weight)
-    return source if samples is None else labels.Labelled(source, samples)
+    return Opened(source, reading, samples)
 
 
 def _weighted(source: Source, weights: Any) -> Source:
@@ -61,44 +89,42 @@ def _weighted(source: Source, weights: Any) -> Source:
     return with_sample_weight(source, weights)
 
 
-def to_fit(data: Any, sample_weight: Any) -> Source:
+def to_fit(data: Any, sample_weight: Any) -> Opened:
     """The rows for a first fit. As in scikit-learn, a frame of numbers is all features."""
     if isinstance(sample_weight, str) or not _is_numeric_frame(data):
-        return _opened(data, sample_weight)
-    source = _frame_source(data)
-    names = source.schema.features.names
-    if ids := [name for name in (() if names is None else names) if is_id_name(name)]:
-        warnings.warn(
-            f"Every column of a numeric DataFrame is a feature, also {shown(ids)}. To carry ids "
-            "beside the scores, pass bigpca.open(X); to keep them as features with no warning, "
-            "bigpca.open(X, columns=list(X)).",
-            stacklevel=3,
-        )
-    return _opened(source, sample_weight)
+        return _read(data, sample_weight)
+    opened = _read(_frame_source(data), sample_weight)
+    names = opened.schema.features.names
+    if names is None or not (ids := list(filter(is_id_name, names))):
+        return opened
+    warnings.warn(
+        f"Every column of a numeric DataFrame is a feature, including {shown(ids)}. To leave ids "
+        "out, pass bigpca.open(X); to keep them with no warning, bigpca.open(X, columns=list(X)).",
+        stacklevel=3,
+    )
+    return Opened(opened, Reading(columns=tuple(names)), None)
 
 
-def to_apply(
-    data: Any, features: Features, sample_weight: Any = None, *, ids: bool = False
-) -> Source:
-    """Later rows, read as those were that had these features. They are not yet aligned."""
+def to_apply(data: Any, features: Features, usual: Reading, sample_weight: Any = None) -> Opened:
+    """Later rows, read like the earlier ones that had these features. They are not yet aligned."""
+    by_name = isinstance(sample_weight, str) or usual.sample_weight is not None
+    if not by_name and (features.names is not None or usual == PLAIN) and _is_numeric_frame(data):
+        data = _frame_source(data)
+    return _read(data, sample_weight, reading_for(data, features), usual)
+
+
+def reading_for(data: Any, features: Features) -> Reading:
+    """A DataArray's rows run over the dimensions that the features lack, wherever those are."""
     if labels.is_a(data, "xarray", "DataArray") and set(features.dims) < set(data.dims):
-        sample_dims = [dim for dim in data.dims if dim not in features.dims]
-        return open(data, sample_weight=sample_weight, sample_dims=sample_dims)
-    if not ids and not isinstance(sample_weight, str) and _is_numeric_frame(data):
-        return _opened(_frame_source(data), sample_weight)
-    names = features.names
-    if names is not None and labels.is_a(data, "pandas", "DataFrame"):
-        if any(map(is_id_name, names)) and set(names) <= set(data.columns):
-            return open(data, sample_weight=sample_weight, columns=names)
-    return _opened(data, sample_weight)
+        return Reading(sample_dims=tuple(dim for dim in data.dims if dim not in features.dims))
+    return PLAIN
 
 
-def _opened(data: Any, sample_weight: Any) -> Source:
-    if isinstance(data, np.ndarray) and data.shape[1:] == (0,):
-        raise DataError(
-            f"X has 0 feature(s) (shape={data.shape}) while a minimum of 1 is required."
-        )
-    return open(data, sample_weight=sample_weight)
+def scores(data: Any, features: Features) -> Opened:
+    """Scores as `transform` returns them, or as a result holds them."""
+    if labels.is_a(data, "xarray", "Dataset") and "scores" in data:
+        data = data["scores"]
+    return _read(data, None, reading_for(data, features), _scores_reading(data, PLAIN))
 
 
 def _is_numeric_frame(data: Any) -> bool:
@@ -116,21 +142,3 @@ def _frame_source(frame: Any) -> Source:
         refuse_repeats(names, "DataFrame")
         features = Features.named(names)
     return MemorySource(values, Schema(len(values), features, values.dtype), "DataFrame")
-
-
-def scores(data: Any, features: Features) -> Source:
-    """Scores as `transform` returns them, or as a result on disk holds them."""
-    if labels.is_a(data, "xarray", "Dataset") or _is_result(data):
-        return open(data, variable="scores")
-    return to_apply(data, features)
-
-
-def _is_result(data: Any) -> bool:
-    return isinstance(data, str | os.PathLike) and (Location.of(data) / "scores").exists()
-
-
-def score_columns(given: Source, names: Array) -> Features:
-    """The columns of scores in the components' order: by name, if they have these names."""
-    theirs = given.schema.features
-    has_names = theirs.names is not None and set(theirs.names) == set(names)
-    return Features.named(names) if has_names else theirs

@@ -1,9 +1,11 @@
 """A fitted estimator's model, in other forms."""
 
+import os
 from typing import Any
 
 import numpy as np
 
+from bigpca import jobs
 from bigpca.errors import UsageError
 from bigpca.estimator import labels
 from bigpca.estimator.export import to_sklearn
@@ -40,6 +42,19 @@ class Inspection(Fitted):
         True
         """
         return np.asarray(in_dtype(self.model_, likelihood.precision(self.model_)))
+
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        overwrite: bool = False,
+        storage_options: dict[str, Any] | None = None,
+    ) -> None:
+        """Write the model as a small Zarr group, for `bigpca.load` and the command line.
+
+        >>> bigpca.PCA(2).fit(X).save("model.zarr", overwrite=True)
+        """
+        jobs.save(self.model_, path, overwrite, storage_options or {})
 
     def to_sklearn(self) -> Any:
         """A fitted scikit-learn PCA that gives the same scores, and needs no bigpca.

@@ -11,7 +11,6 @@ from bigpca.errors import DataError, require
 from bigpca.model.model import Model
 from bigpca.schema import Features, Schema
 from bigpca.sources.base import Source
-from bigpca.sources.views import View
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,16 +29,9 @@ class Samples:
             values = values.reshape(shape)
         dims = (*self.sizes, *features.dims)
         axes = {a.name: (a.name, a.labels, a.attrs) for a in features.axes if a.labels is not None}
+        others = {c.name: (c.dims, c.labels, c.attrs) for c in features.coordinates}
         labelled = xarray.DataArray(values, dims=dims, name=name)
-        return labelled.assign_coords(self.coords).assign_coords(axes)
-
-
-class Labelled(View):
-    """The source of an xarray object, whose results are xarray objects too."""
-
-    def __init__(self, inner: Source, samples: Samples) -> None:
-        super().__init__(inner, inner.schema)
-        self.samples = samples
+        return labelled.assign_coords(self.coords).assign_coords(axes | others)
 
 
 def is_a(data: Any, library: str, kind: str) -> bool:
@@ -49,8 +41,6 @@ def is_a(data: Any, library: str, kind: str) -> bool:
 
 def samples_of(data: Any, source: Source, dims: tuple[str, ...] | None) -> Samples | None:
     """Of `data`, which was opened as `source` with these sample dimensions, if it is xarray's."""
-    if isinstance(data, Labelled):
-        return data.samples
     if not (is_a(data, "xarray", "DataArray") or is_a(data, "xarray", "Dataset")):
         return None
     dims = dims or (source.schema.sample_dim,)

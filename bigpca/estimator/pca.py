@@ -1,13 +1,12 @@
 """The estimator: its parameters, and the ways to fit it."""
 
-import copy
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Literal, Self
 
 import msgspec
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 
 from bigpca.engine.engine import Engine
 from bigpca.estimator import inputs
@@ -15,6 +14,7 @@ from bigpca.estimator.fitted import Fit
 from bigpca.estimator.inspection import Inspection
 from bigpca.estimator.parameters import settings_of
 from bigpca.estimator.transformer import Transformer
+from bigpca.jobs.inputs import remembering
 from bigpca.model.fitting import fit
 from bigpca.model.growing import Growth, grow, refuse_other_settings
 from bigpca.model.model import Model
@@ -109,8 +109,9 @@ class PCA(Transformer, Inspection, BaseEstimator):  # type: ignore[misc]
         2
         """
         settings = settings_of(vars(self))
-        engine = Engine(inputs.to_fit(X, sample_weight), settings.memory)
-        self._fit = Fit(fit(engine, settings).model)
+        opened = inputs.to_fit(X, sample_weight)
+        model = fit(Engine(opened, settings.memory), settings).model
+        self._fit = Fit(remembering(model, opened.reading))
         return self
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
@@ -132,12 +133,13 @@ class PCA(Transformer, Inspection, BaseEstimator):  # type: ignore[misc]
         """
         settings = settings_of(vars(self))
         if not self.__sklearn_is_fitted__():
-            engine = Engine(inputs.to_fit(X, sample_weight), settings.memory)
-            stream = Stream(settings, grow(None, engine, settings))
+            opened = inputs.to_fit(X, sample_weight)
+            growth = grow(None, Engine(opened, settings.memory), settings)
+            stream = Stream(settings, opened.reading, growth)
         else:
             earlier = self._stream("This PCA")
             refuse_other_settings(earlier.settings, settings, "This PCA now", ("missing",))
-            _, source = self._matched(X, sample_weight)
+            _, source = self._matched(X, sample_weight, weighted=True)
             stream = replace(earlier, settings=settings).add(source)
         self._fit = Fit(stream)
         return self
@@ -170,16 +172,14 @@ class PCA(Transformer, Inspection, BaseEstimator):  # type: ignore[misc]
         return pca
 
     def _holding(self, model: Model) -> Self:
-        other = copy.copy(self)
-        vars(other).update({k: v.copy() for k, v in vars(self).items() if isinstance(v, dict)})
+        other: Self = clone(self)
         other._fit = Fit(model)
         return other
 
     def _stream(self, name: str) -> Stream:
-        basis = self._fitted().basis
-        return (
-            basis if isinstance(basis, Stream) else Stream(basis.settings, Growth.of(basis, name))
-        )
+        if isinstance(basis := self._fitted().basis, Stream):
+            return basis
+        return Stream(basis.settings, basis.reading, Growth.of(basis, name))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

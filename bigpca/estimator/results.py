@@ -6,7 +6,7 @@ import numpy as np
 
 from bigpca.engine.engine import Engine
 from bigpca.engine.lazy import lazy_map
-from bigpca.estimator.labels import Labelled
+from bigpca.estimator.inputs import Opened
 from bigpca.model.model import score_dtype
 from bigpca.schema import Features
 from bigpca.sources.base import Source
@@ -23,8 +23,8 @@ def mapped(source: Source, mapping: RowMap, width: int, memory: int | float | st
     return values
 
 
-def like(given: Source, values: Any, name: str, features: Features | None = None) -> Any:
+def like(given: Opened, values: Any, name: str, features: Features | None = None) -> Any:
     """As a DataArray, if the rows that were given came from xarray."""
-    if not isinstance(given, Labelled):
+    if given.samples is None:
         return values
     return given.samples.label(values, features or Features(()), name)

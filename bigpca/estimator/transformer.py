@@ -1,20 +1,25 @@
 """What a fitted estimator does to rows."""
 
+import os
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import validate_data
 
+from bigpca import jobs
 from bigpca.engine.engine import Engine
 from bigpca.errors import DataError
 from bigpca.estimator import inputs
 from bigpca.estimator.fitted import Fitted
 from bigpca.estimator.labels import is_a
 from bigpca.estimator.results import like, mapped
+from bigpca.jobs.applying import _as_scores, _without_weights
 from bigpca.model.affine import are_few
 from bigpca.model.likelihood import Diagnose, LogDensity, TotalLogDensity
 from bigpca.model.projection import ERROR, T2, Project, Reconstruct
 from bigpca.schema import Axis, Features
+from bigpca.settings import Options, build
 from bigpca.sources.base import Source
 from bigpca.sources.views import aligned
 
@@ -64,14 +69,31 @@ class Transformer(Fitted, ClassNamePrefixFeaturesOutMixin, TransformerMixin):  #
         if are_few(X, model.k, d):
             return fit.reconstruction(X)
         given = inputs.scores(X, self._scores)
-        if (width := given.schema.features.size) != model.k:
-            raise DataError(
-                f"{given.name} has {width:,} columns, and the model has {model.k:,} components. "
-                "Give the scores that this model made."
-            )
-        source = aligned(given, inputs.score_columns(given, self.get_feature_names_out()))
+        source = _as_scores(given, model.k)
         rows = mapped(source, Reconstruct.of(model, source.schema), d, self.memory)
         return like(given, rows, "reconstruction", model.features)
+
+    def transform_to(
+        self,
+        X: Any,
+        output: str | os.PathLike[str],
+        *,
+        storage_options: dict[str, Any] | None = None,
+        **options: Any,
+    ) -> dict[str, Any]:
+        """Stream the scores of X, of shape (n, k), to Zarr or Parquet with the rows' ids.
+
+        `options` are `overwrite`, `diagnostics`, `scheduler` and `workers`. Returns the summary.
+
+        >>> bigpca.PCA(2).fit(X).transform_to("x.zarr", "scores.zarr")["rows"]
+        1000
+        """
+        model, checked = self.model_, build(Options, options)
+        if self.strict_columns:
+            self._check_names(X)
+        reading = inputs.reading_for(X, model.features)
+        reading = replace(reading, storage_options=storage_options or {})
+        return jobs.transform(model, X, output, reading, checked, self.memory).summary
 
     def diagnostics(self, X: Any) -> Diagnostics:
         """Hotelling's T² and the reconstruction error, each of shape (n,), for X of shape (n, d).
@@ -101,7 +123,7 @@ class Transformer(Fitted, ClassNamePrefixFeaturesOutMixin, TransformerMixin):  #
         >>> bigpca.PCA(4).fit(X).score("x.zarr") > bigpca.PCA(1).fit(X).score("x.zarr")
         True
         """
-        _, source = self._matched(X, sample_weight)
+        _, source = self._matched(X, sample_weight, weighted=True)
         statistic = TotalLogDensity(LogDensity.of(self.model_, source.schema))
         total = Engine(source, self.memory).reduce(statistic, "Scoring")
         if total is None or not total[1]:
@@ -113,13 +135,21 @@ class Transformer(Fitted, ClassNamePrefixFeaturesOutMixin, TransformerMixin):  #
         return Features((Axis("component", self.n_components_),))
 
     def _matched(
-        self, X: Any, sample_weight: Any = None, *, ids: bool = False
-    ) -> tuple[Source, Source]:
-        """X as it was given, and with the model's features."""
-        features = self._features
+        self, X: Any, sample_weight: Any = None, *, weighted: bool = False
+    ) -> tuple[inputs.Opened, Source]:
+        """X as it was given, and with the model's features.
+
+        If `weighted`, a column that weighted the fitted rows weights these too, unless replaced.
+        """
+        basis = self._fitted().basis
+        features, usual = basis.features, basis.reading
         if self.strict_columns:
             self._check_names(X)
-        given = inputs.to_apply(X, features, sample_weight, ids=ids)
+        if not weighted or sample_weight is not None:
+            usual = _without_weights(usual)
+        if isinstance(sample_weight, str):
+            usual = replace(usual, exclude=tuple(n for n in usual.exclude if n != sample_weight))
+        given = inputs.to_apply(X, features, usual, sample_weight)
         try:
             return given, aligned(given, features)
         except DataError as mismatch:
@@ -129,7 +159,7 @@ class Transformer(Fitted, ClassNamePrefixFeaturesOutMixin, TransformerMixin):  #
             elif theirs.size != features.size:
                 raise DataError(
                     f"{given.name} has {theirs.size} features, but {type(self).__name__} is "
-                    f"expecting {features.size} features as input. Give those that it was fitted on."
+                    f"expecting {features.size} features as input. Give the fitted ones."
                 ) from None
             raise
 

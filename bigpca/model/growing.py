@@ -173,7 +173,7 @@ def _same(ours: Array | None, theirs: Array | None) -> bool:
     """Weights from coordinates that were saved in single precision are still the same."""
     if ours is None or theirs is None:
         return ours is theirs
-    return bool(np.abs(ours - theirs).max() <= 1e-6 * ours.max())
+    return np.allclose(ours, theirs, rtol=0, atol=1e-6 * np.nanmax(ours), equal_nan=True)
 
 
 def _coarseness(dtype: np.dtype) -> float:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bigpca.errors import DataError
+from bigpca.model.limits import Limits
 from bigpca.model.model import Model
 from bigpca.model.projection import ERROR, T2, Project
 from bigpca.schema import Array, Schema
@@ -70,7 +71,10 @@ class Diagnose:
 
     @classmethod
     def of(cls, model: Model, schema: Schema) -> "Diagnose":
-        return cls(Project.of(model, schema, diagnostics=True))
+        # No row is counted against the limits here, and finding them takes milliseconds.
+        project = Project.of(model, schema)
+        dense = replace(project.recipe, sparse=False)
+        return cls(replace(project, recipe=dense, limits=Limits(math.inf, math.inf)))
 
     def apply(self, rows: Rows) -> Iterator[Piece]:
         for piece in self.project.apply(rows):

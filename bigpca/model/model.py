@@ -63,6 +63,10 @@ class Model:
         return len(self.components)
 
     @property
+    def reading(self) -> Reading:
+        return self.record.reading
+
+    @property
     def variance(self) -> Array:
         return self.spectrum[: self.k]
 

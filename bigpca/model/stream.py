@@ -8,7 +8,7 @@ from bigpca.engine.engine import Engine
 from bigpca.engine.resources import allowed_memory
 from bigpca.model.growing import Growth, grow
 from bigpca.schema import Array, Features, Schema
-from bigpca.settings import Settings, memory_bytes
+from bigpca.settings import Reading, Settings, memory_bytes
 from bigpca.sources.base import BLOCK_ROWS, Source, block_rows
 from bigpca.sources.memory import MemorySource
 
@@ -19,6 +19,8 @@ _BUDGET_SHARE = 1 / 16
 @dataclass(frozen=True, eq=False)
 class Stream:
     settings: Settings
+    reading: Reading
+    """How the first batch was read."""
     growth: Growth
     waiting: tuple[Array, ...] = ()
     """Batches of one dtype, with no gaps and no weights."""
@@ -40,7 +42,9 @@ class Stream:
         roomy = self.waiting_rows + len(rows) <= self._room() and len(self.waiting) < BLOCK_ROWS
         base = self if alike and roomy else self.folded()
         waiting = (*base.waiting, rows)
-        return Stream(self.settings, base.growth, waiting, base.waiting_rows + len(rows))
+        return Stream(
+            self.settings, self.reading, base.growth, waiting, base.waiting_rows + len(rows)
+        )
 
     def folded(self) -> "Stream":
         """The same rows, with none waiting."""
@@ -51,7 +55,7 @@ class Stream:
 
     def _grown(self, source: Source) -> "Stream":
         growth = grow(self.growth, Engine(source, self.settings.memory), self.settings)
-        return Stream(self.settings, growth)
+        return Stream(self.settings, self.reading, growth)
 
     def _room(self) -> int:
         row = 8 * self.features.size
