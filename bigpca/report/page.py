@@ -14,7 +14,7 @@ from bigpca.model.model import Model
 from bigpca.output.model_file import read_description, read_model
 from bigpca.report import tables
 from bigpca.report.figures import components, fit, rows
-from bigpca.report.figures.text import percent
+from bigpca.report.figures.text import number, percent
 from bigpca.report.panels import page_style, panel
 from bigpca.report.scores import Scores
 from bigpca.report.survey import SAMPLE_ROWS
@@ -33,7 +33,7 @@ _GALLERIES = {
     "bars": (6, 3, 0.82),
     "curve": (6, 2, 0.42),
     "map": (6, 2, 0.54),
-    "image": (24, 8, 1.15),
+    "image": (24, 8, 1.2),
 }
 
 
@@ -70,7 +70,7 @@ def render(
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     template = resources.files(__package__).joinpath("page.html").read_text("utf-8")
     return environment.from_string(template).render(
-        name=str(summary.get("input") or description.get("input") or "").rpartition("/")[2],
+        name=str(summary.get("input") or "").rpartition("/")[2],
         headline=tables.headline(model),
         sections=[section for section in sections if section],
         version=__version__,
@@ -104,7 +104,8 @@ def _components(model: Model) -> Section:
     if count < model.k:
         text += f" These are the first {count} of {model.k:,}."
     size = _size(columns, proportion)
-    panels = [panel(size, components.draw, model, i) for i in range(count)]
+    box = (0, 0, 1, 1 / proportion) if form == "image" else None
+    panels = [panel(size, components.draw, model, i, box=box) for i in range(count)]
     return Section("Components", text, panels, columns)
 
 
@@ -131,8 +132,8 @@ def _timelines(scores: Scores) -> Section:
     series, text = scores.series(), "The leading components' scores."
     if series.counts.max() > 1:
         text += " Where rows lie close in time, the line is their mean and the band their range."
-    drawn = scores.survey.components
-    panels = [panel(_size(1, 0.155), rows.timeline, scores, series, i) for i in drawn]
+    size, box, drawn = _size(1, 0.15), (0.07, 0.25, 0.915, 0.72), scores.survey.components
+    panels = [panel(size, rows.timeline, scores, series, i, box=box) for i in drawn]
     return Section("Scores through time", text, panels, 1)
 
 
@@ -140,9 +141,8 @@ def _outliers(scores: Scores) -> Section:
     found, limits = scores.found, scores.survey.limits
 
     def over(count: int, limit: float) -> str:
-        return (
-            f"{count:,} of the rows ({percent(count / found.rows)}) exceed its limit, {limit:.4g}."
-        )
+        share = percent(count / found.rows)
+        return f"{count:,} of the rows ({share}) exceed its limit of {number(limit)}."
 
     text = "Hotelling's T² is a row's squared distance from the centre along the components, in "
     text += f"standard deviations: {over(found.over_t2, limits.hotelling_t2)}"

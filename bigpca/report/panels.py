@@ -16,6 +16,9 @@ from matplotlib.figure import Figure
 # Dense parts of a figure are pixels, enough of them for a sharp screen.
 _DPI = 170
 
+Box = tuple[float, float, float, float]
+"""Left, bottom, width and height, as shares of the figure."""
+
 _STYLE = {
     "svg.fonttype": "none",
     # Without it, the ids inside a figure are random.
@@ -44,10 +47,15 @@ def page_style() -> Iterator[None]:
         yield
 
 
-def panel(size: tuple[float, float], draw: Callable[..., None], *arguments: Any) -> Markup:
-    """The figure of `draw(ax, *arguments)`, at a size in inches."""
-    figure = Figure(size, layout="compressed")
-    draw(figure.add_subplot(), *arguments)
+def panel(
+    size: tuple[float, float], draw: Callable[..., None], *arguments: Any, box: Box | None = None
+) -> Markup:
+    """The figure of `draw(ax, *arguments)`, at a size in inches.
+
+    With a `box` the axes lie just there, which lines panels up and takes half the time.
+    """
+    figure = Figure(size, layout=None if box else "compressed")
+    draw(figure.add_axes(box) if box else figure.add_subplot(), *arguments)
     buffer = io.StringIO()
     blank = dict.fromkeys(("Creator", "Date", "Format", "Type"))
     figure.savefig(buffer, format="svg", dpi=_DPI, metadata=blank, transparent=True)

@@ -1,6 +1,7 @@
 """A model's scores, reduced to what the figures need."""
 
-from collections.abc import Mapping, Sequence
+from bisect import bisect
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -61,21 +62,18 @@ class Scores:
                 f"{model.k:,} components. Give the scores, not the data."
             )
         colour = _key_of(color_by, names) if isinstance(color_by, str) else None
-        ids = dict.fromkeys([*list(names)[:_SHOWN_IDS], *([colour] if colour else [])])
         precision = np.ones(model.k) if model.settings.whiten else whitening(model.variance) ** 2
         time = _time_key(source.schema)
-        survey = Survey(tuple(components), precision, Limits.of(model), tuple(ids), time)
-        layout = source.layout
-        engine = Engine(
-            source, layout.library_bytes + _THREADS * (layout.read_bytes + 2 * WORK_BYTES)
-        )
-        n = engine.count()
-        found = engine.reduce(survey, "Surveying the scores", ids=bool(ids)) if n else None
+        survey = Survey(tuple(components), precision, Limits.of(model), colour, time)
+        per_thread = source.layout.read_bytes + 2 * WORK_BYTES
+        engine = Engine(source, source.layout.library_bytes + _THREADS * per_thread)
+        n, ids = engine.count(), bool(colour or time)
+        found = engine.reduce(survey, "Surveying the scores", ids=ids) if n else None
         if found is None or not found.rows:
             raise DataError(f"{source.name} has no rows with scores, so there is nothing to draw.")
         labels = None
         if colour:
-            labels = Labels(color_by, found.sample.ids[colour])
+            labels = Labels(color_by, found.sample.labels)
         elif color_by is not None:
             if np.shape(color_by) != (n,):
                 raise UsageError(
@@ -106,6 +104,21 @@ class Scores:
         if component is None:
             return sample.rows
         return sample.scores[:, self.survey.components.index(component)]
+
+    def ids_of(self, rows: Iterable[int]) -> dict[int, dict[str, Any]]:
+        """The ids that name a few rows. Text is slow to decode, so only their bands are read."""
+        source, label = self.engine.source, self.survey.label
+        keys = dict.fromkeys([*list(self.names)[:_SHOWN_IDS], *([label] if label else [])])
+        found: dict[int, dict[str, Any]] = {int(row): {} for row in rows}
+        bands = range(source.layout.n_bands)
+        for band in {bisect(bands, row, key=source.first_row) - 1 for row in found if keys}:
+            first = source.first_row(band)
+            for block in source.read(band, band + 1, ids=True):
+                for row, ids in found.items():
+                    if 0 <= row - first < len(block.values):
+                        ids |= {self.names[key]: block.ids[key][row - first] for key in keys}
+                first += len(block.values)
+        return found
 
     def densities(self, pairs: Sequence[tuple[int | None, int]]) -> list[tuple[Plane, Array]]:
         planes = tuple(Plane(x, y, self._span(x), self._span(y)) for x, y in pairs)

@@ -1,6 +1,5 @@
 """One pass over the scores that keeps a fair sample and the worst rows."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +13,7 @@ from bigpca.statistics.base import MEMORY_BYTES_PER_SECOND, Footprint, Rows
 SAMPLE_ROWS = 10_000
 WORST_ROWS = 10
 
-# Allowances for a kept row with its ids, and for a block's temporary arrays.
+# Allowances for a kept row with its label, and for a block's temporary arrays.
 _KEPT_ROW_BYTES = 512
 WORK_BYTES = 8 * BLOCK_BYTES
 
@@ -30,18 +29,14 @@ class Picks:
     t2: Array
     error: Array
     """NaN if the result has no diagnostics."""
-    ids: Mapping[str, Array]
+    labels: Array
+    """The rows again, if no id was asked for."""
 
     def merged(self, other: "Picks", size: int) -> "Picks":
         """The `size` rows of least key. Of equal keys, the earlier row wins."""
         order = np.argsort(np.concatenate([self.key, other.key]), kind="stable")[:size]
-        arrays = {
-            name: np.concatenate([ours, getattr(other, name)])[order]
-            for name, ours in vars(self).items()
-            if name != "ids"
-        }
-        ids = {name: np.concatenate([a, other.ids[name]])[order] for name, a in self.ids.items()}
-        return Picks(**arrays, ids=ids)
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return Picks(*(np.concatenate(pair)[order] for pair in pairs))
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,8 +60,10 @@ class Survey:
     precision: Array
     """Shape (k,): T² = Σ precision · score²."""
     limits: Limits
-    ids: tuple[str, ...]
+    label: str | None
+    """The id to keep with each picked row."""
     time: str | None
+    """The id that holds the times."""
 
     def of(self, rows: Rows) -> Findings | None:
         found, first = None, rows.first
@@ -96,6 +93,7 @@ class Survey:
         rows = np.arange(first, first + len(values))
         t2 = np.einsum("ij,ij,j->i", values, values, self.precision)
         error = np.full(len(rows), np.nan) if block.weights is None else block.weights
+        labels = block.ids[self.label] if self.label else rows
         kept = np.isfinite(t2)
 
         def least(key: Array, size: int, rivals: Picks | None) -> Picks:
@@ -105,8 +103,7 @@ class Survey:
                 index = index[key[index] <= np.partition(key[index], size)[size]]
             index = index[np.argsort(key[index], kind="stable")[:size]]
             scores = values[index[:, None], self.components]
-            ids = {name: block.ids[name][index] for name in self.ids}
-            return Picks(key[index], rows[index], scores, t2[index], error[index], ids)
+            return Picks(key[index], rows[index], scores, t2[index], error[index], labels[index])
 
         times = as_numbers(block.ids[self.time]) if self.time else np.empty(0)
         return Findings(

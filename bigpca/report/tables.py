@@ -8,12 +8,11 @@ import msgspec
 import numpy as np
 
 from bigpca.model.model import Model
-from bigpca.report.figures.text import percent, short
+from bigpca.report.figures.text import number, percent, short
 from bigpca.report.scores import Scores
-from bigpca.report.survey import Picks
 
 # The rest are in the figures, and in the result itself.
-_MOST_COMPONENTS = 20
+_MOST_COMPONENTS = 24
 
 _ID_WIDTH = 40
 _ITERATIVE = ("tol", "max_iter", "learning_rate", "random_state")
@@ -42,7 +41,7 @@ def variance(model: Model) -> Table:
     rows = [
         (
             f"PC{i + 1}",
-            f"{model.variance[i]:.6g}",
+            number(model.variance[i], 5),
             percent(model.ratio[i]),
             percent(totals[i]),
             f"{model.error[i]:.0e}",
@@ -54,22 +53,21 @@ def variance(model: Model) -> Table:
 
 
 def worst(scores: Scores) -> list[Table]:
-    found = scores.found
-    tables = [_rows("Highest T²", scores, found.worst_t2)]
+    lists = {"Highest T²": scores.found.worst_t2}
     if scores.has_errors:
-        tables.append(_rows("Highest reconstruction error", scores, found.worst_error))
-    return tables
+        lists["Highest reconstruction error"] = scores.found.worst_error
+    ids = scores.ids_of(row for picks in lists.values() for row in picks.rows)
+    names = ["Row", *map(short, next(iter(ids.values())))]
+    head = [*names, "T²", *["Error"] * scores.has_errors]
 
+    def line(row: int, *statistics: float) -> list[str]:
+        labels = (short(value, _ID_WIDTH) for value in ids[row].values())
+        return [f"{row:,}", *labels, *map(number, statistics)][: len(head)]
 
-def _rows(title: str, scores: Scores, picks: Picks) -> Table:
-    columns = [("Row", [f"{row:,}" for row in picks.rows])]
-    for key, values in picks.ids.items():
-        columns.append((short(scores.names[key]), [short(value, _ID_WIDTH) for value in values]))
-    columns.append(("T²", [_number(value) for value in picks.t2]))
-    if scores.has_errors:
-        columns.append(("Error", [_number(value) for value in picks.error]))
-    head, cells = zip(*columns, strict=True)
-    return Table(title, head, list(zip(*cells, strict=True)), 1 + len(picks.ids))
+    return [
+        Table(title, head, list(map(line, picks.rows, picks.t2, picks.error)), len(names))
+        for title, picks in lists.items()
+    ]
 
 
 def data(model: Model) -> Table:
@@ -80,7 +78,7 @@ def data(model: Model) -> Table:
         "Rows": f"{counts.rows:,}",
         "Rows dropped": counts.dropped and f"{counts.dropped:,}",
         "Gaps filled": counts.filled and f"{counts.filled:,}",
-        "Total weight": counts.weight != counts.used and _number(counts.weight),
+        "Total weight": counts.weight != counts.used and number(counts.weight),
         "Features": f"{features.size:,}",
         "Grid": len(features.axes) > 1 and axes,
         "Features masked": masked and f"{masked:,}",
@@ -103,15 +101,14 @@ def settings(model: Model) -> Table:
 
 
 def run(model: Model, summary: Mapping[str, Any]) -> Table:
-    record, seconds = model.record, summary.get("seconds")
-    stages = seconds if isinstance(seconds, Mapping) else {"total": seconds}
-    peak = summary.get("peak_memory")
+    record, peak = model.record, summary.get("peak_memory")
+    times = {**summary.get("timings", {}), "Whole job": summary.get("seconds")}
     facts = {
         "Solver": record.solver,
         "Arithmetic": record.arithmetic,
         "Passes to fit": f"{record.passes:,}",
         "Largest estimated error": f"{model.error.max():.0e}",
-        **{f"Time, {name}": f"{t:,.2f} s" for name, t in stages.items() if t is not None},
+        **{name: f"{seconds:,.2f} s" for name, seconds in times.items() if seconds is not None},
         "Peak memory": peak and f"{peak / 1e6:,.0f} MB",
     }
     return _facts("Accuracy and time", facts)
@@ -119,7 +116,3 @@ def run(model: Model, summary: Mapping[str, Any]) -> Table:
 
 def _facts(title: str, facts: Mapping[str, Any]) -> Table:
     return Table(title, (), [(name, value) for name, value in facts.items() if value])
-
-
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if 1e3 <= value < 1e9 else f"{value:.4g}"

@@ -51,11 +51,11 @@ def convergence(ax: Axes, model: Model) -> None:
     residuals = np.maximum([step.residual for step in history], np.finfo(np.float64).eps)
     marker = "o" if len(history) <= _MOST_MARKERS else ""
     ax.plot(np.arange(1, len(history) + 1), residuals, color=BLUE, marker=marker, markersize=4)
-    ax.axhline(model.settings.tol, color=ORANGE, linestyle="--", linewidth=1, label="tol")
+    ax.axhline(model.settings.tol, color=ORANGE, linestyle="--", linewidth=1, label="tolerance")
     ax.set(yscale="log", xlabel="Iteration", ylabel="Largest relative residual")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     plain_log_ticks(ax.yaxis)
-    ax.legend(frameon=False, loc="upper right")
+    ax.legend(frameon=False, loc="best")
 
 
 def _shares(model: Model) -> Array:

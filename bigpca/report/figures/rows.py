@@ -125,6 +125,7 @@ def _frame(ax: Axes, model: Model, pair: Pair) -> None:
     x, y = pair
     ax.set_xlabel("Row" if x is None else text.component_name(model, x))
     ax.set_ylabel(text.component_name(model, y))
+    ax.locator_params(nbins=6)
     if x is not None and has_arrows(model):
         _arrows(ax, model, [x, y])
 

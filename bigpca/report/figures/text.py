@@ -33,6 +33,10 @@ def short(value: Any, width: int = _WIDTH) -> str:
     return "".join(" " if unicodedata.category(c) in ("Cc", "Cs", "Cn") else c for c in text)
 
 
+def number(value: float, digits: int = 4) -> str:
+    return f"{value:,.0f}" if 10 ** (digits - 1) <= value < 1e12 else f"{value:#,.{digits}g}"
+
+
 def percent(share: float) -> str:
     return f"{share:.1%}" if share >= 0.001 or share == 0 else f"{100 * share:.1g}%"
 
