@@ -45,7 +45,7 @@ def with_spectrum(n, d, singular, seed=0):
 
 
 def decaying(n, d, power=0.4, seed=0):
-    return normal(n, d, seed) * np.arange(1, d + 1) ** -power
+    return normal(n, d, seed) * np.arange(1.0, d + 1) ** -power
 
 
 def engine_of(data, memory=0.5, **reading):

@@ -55,16 +55,21 @@ class Written:
 
 
 @dataclass(frozen=True, eq=False)
-class Write:
-    """A chunk is written by the one task or merge in which its rows come together."""
-
+class _Mapped:
     mapping: RowMap
-    targets: Mapping[str, Target]
-    """By the key of the pieces' array. All have the same rows, in all and per chunk."""
 
     @property
     def recipe(self) -> Recipe | None:
+        """By which the engine sees whether kept tiles will do."""
         return getattr(self.mapping, "recipe", None)
+
+
+@dataclass(frozen=True, eq=False)
+class Write(_Mapped):
+    """A chunk is written by the one task or merge in which its rows come together."""
+
+    targets: Mapping[str, Target]
+    """By the key of the pieces' array. All have the same rows, in all and per chunk."""
 
     def of(self, rows: Rows) -> Written:
         marker = self.targets[VALUES].marker
@@ -115,10 +120,9 @@ class Write:
 
 
 @dataclass(frozen=True, eq=False)
-class Collect:
+class Collect(_Mapped):
     """Put the results into arrays of this process."""
 
-    mapping: RowMap
     outputs: Mapping[str, Array]
 
     def of(self, rows: Rows) -> None:

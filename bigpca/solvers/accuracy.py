@@ -18,15 +18,19 @@ def bound_for(dtype: np.dtype[Any], *, direct: bool) -> float:
     return FLOAT64_BOUND if direct and dtype.kind == "f" and dtype.itemsize >= 8 else BOUND
 
 
-def product_slack(vectors: Array, values: Array, noise: Array, variance: Array) -> Array:
+def product_slack(
+    vectors: Array, values: Array, noise: Array, variance: Array, lag: Array | None = None
+) -> Array:
     """The error that rounding in products leaves in each eigenvalue.
 
     Entry (i, j) of C is off by about √(noiseᵢ noiseⱼ), which moves λ by Σ vᵢ² noiseᵢ; by more, in
-    proportion, where the errors add up along a direction of large variance.
+    proportion, where the errors add up along a direction of large variance, or along `lag`,
+    which is the part of the mean that the shift left in.
     """
     squares = vectors**2
     own = squares @ variance
-    slack = squares @ noise * np.maximum(values / np.where(own > 0, own, 1), 1)
+    along = values if lag is None else values + (vectors @ lag) ** 2
+    slack = squares @ noise * np.maximum(along / np.where(own > 0, own, 1), 1)
     # Noise outside these vectors may have hidden a larger eigenvalue altogether.
     hidden = (noise * (1 - squares.sum(axis=0))).max(initial=0)
     return np.asarray(slack + np.where(hidden > 1e-4 * values, hidden, 0))
@@ -38,6 +42,8 @@ def settle(spectrum: Spectrum, dtype: np.dtype[Any], unresolved: float = np.inf)
     These are the ones that rounding the input to `dtype` could have made and, as a last resort,
     those whose relative error is over `unresolved`.
     """
+    if not spectrum.scaling.finite:
+        return spectrum
     k, found = len(spectrum.slack), len(spectrum.vectors)
     scaling, slack = spectrum.scaling, spectrum.slack
     eps = max(float(np.finfo(dtype).eps), EPS) if dtype.kind == "f" else EPS

@@ -111,7 +111,9 @@ def solve(problem: Problem) -> tuple[Spectrum, Candidate]:
 
 def _first_arithmetic(problem: Problem, solver: Solver) -> Arithmetic:
     """Float32, unless it is unlikely to be enough: the smallest eigenvalues suffer most."""
-    narrow = solver.iterative or problem.schema.dtype.itemsize <= 4
+    narrow = (
+        problem.settings.tol >= BOUND if solver.iterative else problem.schema.dtype.itemsize <= 4
+    )
     large = problem.n * problem.d >= _SMALL_ENTRIES and problem.settings.learning_rate is None
     leading = isinstance(problem.settings.n_components, float) or problem.k < min(
         problem.n, problem.d

@@ -4,7 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from bigpca.engine.engine import Engine
 from bigpca.engine.route import flipped
+from bigpca.engine.tasks import located
 from bigpca.schema import Array
 from bigpca.solvers.accuracy import EPS, product_slack
 from bigpca.solvers.base import Arithmetic, Cost, Problem
@@ -15,6 +17,7 @@ from bigpca.statistics.factor import factor_rows
 from bigpca.statistics.moments import scatter_rows
 from bigpca.statistics.rowwise import Weights
 from bigpca.statistics.slabs import Gram, Inner, Loadings, Slabs
+from bigpca.statistics.tiles import CellError, checked_weights
 
 # The second pass does little arithmetic per entry, so its slabs should stay in the cache.
 _LOADINGS_TILE_BYTES = 4 * 2**20
@@ -108,11 +111,19 @@ def _loadings(slabs: Slabs, left: Array) -> Loadings:
     return Loadings(replace(slabs, recipe=recipe), left)
 
 
+def _row_weights(engine: Engine) -> Array:
+    source = engine.source
+    if (labels := source.labels()) is None or labels.weights is None:
+        return engine.reduce(Weights(), "Weights")
+    try:
+        return checked_weights(labels.weights, 0)
+    except CellError as error:
+        raise located(error, source.name, source.schema.features) from None
+
+
 def _inner_products(problem: Problem, arithmetic: Arithmetic) -> tuple[Slabs, Inner, Counts]:
     engine, n = problem.engine, problem.n
-    weights = None
-    if problem.schema.weighted:
-        weights = engine.reduce(Weights(), "Weights")
+    weights = _row_weights(engine) if problem.schema.weighted else None
     gram = _gram(problem, arithmetic, weights)
     inner = engine.reduce(gram, "Gram matrix", across=True)
     if dropped := int(inner.dropped.sum()):

@@ -21,6 +21,9 @@ from bigpca.statistics.product import Product
 
 _MOST_PASSES = 500
 
+# A residual, or a measured asymmetry, gives the typical size of an error and not its limit.
+_MARGIN = 4
+
 # Random vectors whose images estimate Σ λ² over the rest of the spectrum.
 PROBES = 6
 
@@ -84,7 +87,9 @@ class Iteration:
                 problem.engine.afford(operator.held)
             ritz = space.ritz(b)
             found = min(k, rank, len(ritz.norms))
-            slack, pending = _assessed(ritz, found, settings.tol, whole=space.size >= dimension)
+            slack, pending = _assessed(
+                ritz, found, settings.tol, operator.passes, whole=space.size >= dimension
+            )
             history.append(_step(ritz, found, pending))
             if not pending.any() and found == min(k, rank):
                 break
@@ -106,10 +111,11 @@ class Iteration:
             space.add(directions, operator(directions))
 
         vectors, values = ritz.vectors[:found], np.maximum(ritz.values[:found], 0)
-        slack += product_slack(vectors, values, scaling.noise, scaling.variance)
+        slack += product_slack(vectors, values, scaling.noise, scaling.variance, operator.lag)
+        slack += _MARGIN * ritz.noise[:found] / max(space.size, 1) ** 0.5
         # A residual that rounding keeps above the tolerance calls for better arithmetic.
         blurred = (ritz.norms + ritz.noise / 2)[:found]
-        slack = np.where(blurred > 1.5 * settings.tol * values, np.maximum(slack, blurred), slack)
+        slack = np.where(blurred > settings.tol * values, np.maximum(slack, blurred), slack)
         rest = rest_squares(probes, vectors)
         return Spectrum(
             padded(values, k),
@@ -196,17 +202,21 @@ def _begin(space: Subspace, operator: Operator, start: Array, random: np.random.
     return image[-PROBES:].copy()
 
 
-def _assessed(ritz: Ritz, k: int, tol: float, *, whole: bool) -> tuple[Array, Array]:
+def _assessed(ritz: Ritz, k: int, tol: float, passes: int, *, whole: bool) -> tuple[Array, Array]:
     """The error of the first k Ritz values, and which of them more passes would improve."""
     if not k:
         return np.zeros(0), np.zeros(0, bool)
     values, norms, b = ritz.values[:k], ritz.norms[:k], len(ritz.norms)
-    # The error is at most the residual, or its square over the gap to what the block lacks.
+    # The error is about the residual, or its square over the gap to what the block lacks. A random
+    # block says nothing about that gap.
     gap = values - (0 if whole else ritz.values[b - 1] + ritz.norms[b - 1])
-    error = norms * np.minimum(1, norms / np.maximum(gap, 1e-300))
+    gap = gap if passes > 1 or whole else 0 * gap
+    error = _MARGIN * norms * (norms / np.maximum(gap, norms + 1e-300))
     rounding = 8 * EPS * ritz.values[0]
     stuck = norms <= ritz.noise[:k] + rounding
-    return error + rounding, ~stuck & ((norms > tol * values) | (error > BOUND / 2 * values))
+    return error + rounding, ~stuck & (
+        (norms + ritz.noise[:k] / 2 > tol * values) | (error > BOUND / 2 * values)
+    )
 
 
 def _step(ritz: Ritz, k: int, pending: Array) -> Step:

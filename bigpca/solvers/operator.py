@@ -46,6 +46,7 @@ class Operator:
         with np.errstate(all="ignore"):
             self.scaling = Scaling.of(columns, settings, weights)
             self._factor = self.scaling.factor * self.scaling.live
+            self.lag = columns.offset * self._factor
             self.first = self._finished(summary.matrix, start)
         self.exact = not (settings.standardize or weights is not None or columns.filled)
         if settings.missing == "mean":

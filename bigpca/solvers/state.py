@@ -64,7 +64,9 @@ def _spectrum(state: State, settings: Settings, name: str, weights: Array | None
     found = min(k, rank)
     wide = np.zeros((found, len(scaling.live)))
     wide[:, live] = vectors[:found]
-    slack = slack[:found] + product_slack(wide, values[:found], scaling.noise, scaling.variance)
+    lag = columns.offset * scaling.factor
+    products = product_slack(wide, values[:found], scaling.noise, scaling.variance, lag)
+    slack = slack[:found] + products
     return Spectrum(values, wide, padded(slack, k), rest, scaling, counts, state)
 
 

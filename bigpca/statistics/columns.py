@@ -8,9 +8,11 @@ import numpy as np
 from bigpca.schema import Array
 from bigpca.statistics.tiles import Tile
 
-# The rounding error of a sum of products, in units of eps times its sum of squares. Float32 has
-# the smaller figure because its error is also measured, on the first tile of each run.
-_ROUNDING = {np.dtype("float32"): 1.0, np.dtype("float64"): 8.0}
+# The rounding error of a sum of products, relative to its sum of squares. In float32 it
+# is larger for one tile, but averages out over many, and any bias is measured.
+_FLOAT64_ROUNDING = 8 * float(np.finfo(np.float64).eps)
+_FLOAT32_ROUNDING = 0.5 * float(np.finfo(np.float32).eps)
+_FLOAT32_TILE_ROUNDING = 12 * float(np.finfo(np.float32).eps)
 
 # Squares below this may have lost bits to underflow in float32.
 _FLOAT32_TINY = 1e-30
@@ -80,6 +82,32 @@ class Columns:
         )
 
 
+class Rounding:
+    """Estimates the error in the diagonal of a sum of products YᵀY, one for each tile."""
+
+    def __init__(self, dtype: Any) -> None:
+        self._single = np.dtype(dtype) == np.float32
+        self._bias: Array | float | None = None
+        self._fourth: Array | float = 0.0
+
+    def add(self, y: Any, diagonal: Array) -> None:
+        if not self._single:
+            return
+        self._fourth += np.square(diagonal, dtype=np.float64)
+        if self._bias is None:
+            # Data with few distinct values rounds the same way each time. That error does not
+            # average out, and no formula predicts it, so measure it on the first tile.
+            exact = column_squares(y, np.float64)
+            error = np.abs(diagonal - exact) / np.where(exact > 0, exact, 1)
+            self._bias = error + error.sum() / max(len(error), 1)
+
+    def noise(self, squares: Array) -> Array:
+        if not self._single:
+            return _FLOAT64_ROUNDING * squares
+        steady = _FLOAT32_ROUNDING + (0.0 if self._bias is None else self._bias)
+        return np.asarray(steady * squares + _FLOAT32_TILE_ROUNDING * np.sqrt(self._fourth))
+
+
 class Tally:
     """Running totals over tiles that share a frame. Arrays have shape (d',)."""
 
@@ -87,7 +115,6 @@ class Tally:
         self.frame, self._first_row, self._dtype = first.frame, first.row, first.values.dtype
         self.sums, self.gap_weights = np.zeros((2, len(first.frame.shift)))
         self.weight, self._rows, self._used, self._dropped, self._filled = 0.0, 0, 0, 0, 0
-        self._measured: Array | float = 0.0
 
     def add(self, tile: Tile) -> None:
         m, weights = tile.values.shape[0], tile.weights
@@ -104,20 +131,6 @@ class Tally:
                 j, weights if weights is None else weights[i], len(self.sums)
             )
 
-    def measure(self, tile: Tile, squares: Array) -> None:
-        """Compare a float32 tile's sums and squares with float64 ones.
-
-        Data with few distinct values rounds the same way each time, so its error does not average
-        out, and no formula predicts it.
-        """
-        values = tile.weighted()
-        exact = column_squares(values, np.float64)
-        error = np.abs(squares - exact)
-        if tile.weights is None:
-            sums = np.asarray(values.sum(axis=0, dtype=np.float64))
-            error += np.abs(tile.sums.astype(np.float64) ** 2 - sums**2) / values.shape[0]
-        self._measured = error / np.where(exact > 0, exact, 1)
-
     @property
     def counts(self) -> Array:
         counts = self.weight - self.gap_weights
@@ -129,12 +142,9 @@ class Tally:
         counts = self.counts
         return np.divide(self.sums, np.where(counts > 0, counts, 1))
 
-    def columns(self, squares: Array) -> Columns:
+    def columns(self, squares: Array, rounding: Rounding | None = None) -> Columns:
         """Finish, given Σ w y² for the shifted values y."""
-        offset = self.offset
-        noise = (
-            _ROUNDING[self._dtype] * float(np.finfo(self._dtype).eps) + self._measured
-        ) * squares
+        offset, noise = self.offset, (rounding or Rounding(self._dtype)).noise(squares)
         if self._dtype == np.float32 and squares.any() | self.sums.any():
             tiny = (squares < _FLOAT32_TINY * self.weight) & ((squares > 0) | (self.sums != 0))
             noise[tiny] = np.inf

@@ -8,7 +8,7 @@ import numpy as np
 from bigpca.schema import Array, Schema
 from bigpca.statistics.base import MEMORY_BYTES_PER_SECOND, Footprint, seconds_for
 from bigpca.statistics.centred import Centred, Summary, bridge
-from bigpca.statistics.columns import Columns, Tally
+from bigpca.statistics.columns import Columns, Rounding, Tally
 from bigpca.statistics.tiles import Tile
 
 # Narrow tiles stay in the second-level cache. Wide ones need many rows, because each tile also
@@ -34,8 +34,8 @@ class Moments(Centred):
     def fold(self, tally: Tally, tiles: Iterator[Tile]) -> Summary:
         d = len(tally.sums)
         scatter, product = np.zeros((d, d)), np.empty((d, d), self.recipe.dtype)
-        with_gaps = None
-        for count, tile in enumerate(tiles):
+        with_gaps, rounding = None, Rounding(product.dtype)
+        for tile in tiles:
             tally.add(tile)
             y = tile.weighted()
             if isinstance(y, np.ndarray):
@@ -43,13 +43,12 @@ class Moments(Centred):
             else:
                 (y.T.tocsr() @ y).toarray(out=product)
             scatter += product
-            if count == 0 and product.dtype == np.float32:
-                tally.measure(tile, product.diagonal())
+            rounding.add(y, product.diagonal())
             if tile.gaps is not None:
                 with_gaps = np.zeros((2, d, d)) if with_gaps is None else with_gaps
                 _add_gap_terms(with_gaps, tile, tile.gaps)
         del product
-        columns = tally.columns(scatter.diagonal().copy())
+        columns = tally.columns(scatter.diagonal().copy(), rounding)
         if with_gaps is None:
             _add_outer(scatter, tally.offset * tally.weight**0.5, -1)
             return Summary(columns, tally.spread(scatter, (0, 1)))

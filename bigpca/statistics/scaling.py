@@ -35,7 +35,7 @@ class Scaling:
         varies = (columns.squares > 0) | (columns.noise > 0)
         deviation = np.sqrt(np.maximum(columns.squares, columns.noise) / dof)
         scale = np.where(varies, deviation, 1) if settings.standardize else np.ones(len(mean))
-        factor = (1 if weights is None else np.sqrt(weights)) / scale
+        factor = (1 if weights is None else np.sqrt(np.nan_to_num(weights))) / scale
         centre = mean if settings.center else np.zeros(len(mean))
         variance = (columns.squares + columns.weight * (mean - centre) ** 2) * factor**2 / dof
         live = (varies | (mean != centre)) & (columns.counts > 0) & (factor != 0)

@@ -11,7 +11,7 @@ import numpy as np
 from bigpca.schema import Array, Schema
 from bigpca.settings import Settings
 from bigpca.statistics.base import MEMORY_BYTES_PER_SECOND, Footprint, Rows, seconds_for
-from bigpca.statistics.columns import Tally, column_squares
+from bigpca.statistics.columns import Rounding, Tally, column_squares
 from bigpca.statistics.factor import stacked_root
 from bigpca.statistics.scaling import Scaling
 from bigpca.statistics.tiles import CellError, Cutter, Recipe, Tile
@@ -95,7 +95,7 @@ class Gram:
     def of(self, rows: Rows) -> Inner | None:
         matrix = product = dropped = None
         filled = features = 0
-        rounding: Array | float = 8 * float(np.finfo(np.float64).eps)
+        rounding = Rounding(self.slabs.recipe.dtype)
         for z, _, tile in self.slabs.prepared(rows):
             n = len(z)
             if matrix is None or dropped is None:
@@ -105,14 +105,13 @@ class Gram:
             else:
                 product = np.matmul(z, z.T, out=product)
                 matrix += product
-                if not features and z.dtype == np.float32:
-                    rounding = _measured(z, product.diagonal())
+                rounding.add(z.T, product.diagonal())
             dropped |= False if tile.dropped is None else tile.dropped
             filled, features = filled + tile.filled, features + z.shape[1]
         if matrix is None or dropped is None:
             return None
         squares = (matrix**2).sum(axis=0) if self.root else matrix.diagonal()
-        return Inner(matrix, rounding * squares, dropped, filled, features)
+        return Inner(matrix, rounding.noise(squares), dropped, filled, features)
 
     def merge(self, first: Inner, second: Inner) -> Inner:
         return Inner(
@@ -130,13 +129,6 @@ class Gram:
             return Footprint(value, 4 * (tiles + value), seconds_for(3 * n * n, "qr", "float64"))
         seconds = seconds_for(n * n, "square", recipe.dtype) + 12 * n / MEMORY_BYTES_PER_SECOND
         return Footprint(value, tiles + n * n * np.dtype(recipe.dtype).itemsize, seconds)
-
-
-def _measured(z: Array, squares: Array) -> Array:
-    """The relative error of each row's float32 sum of squares, and at least eps."""
-    exact = np.einsum("ij,ij->i", z, z, dtype=np.float64)
-    error: Array = np.abs(squares - exact) / np.where(exact > 0, exact, 1)
-    return error + np.finfo(np.float32).eps
 
 
 @dataclass(frozen=True, eq=False)

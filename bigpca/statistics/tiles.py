@@ -13,6 +13,9 @@ from bigpca.sources.base import Block
 # Enough to place the shift within a fraction of a deviation of the mean.
 _SAMPLE_ROWS = 32
 
+_SUM_ROWS = 48
+_ONES = np.ones(_SUM_ROWS, np.float32)
+
 
 class CellError(Exception):
     """A value that cannot be used. The engine adds the input's name and the column's label."""
@@ -138,7 +141,6 @@ class Cutter:
         self._buffers: dict[str, Array] = {}
         self._frame: Frame | None = None
         self._sparse_frame: Frame | None = None
-        self._ones = np.ones(0, recipe.dtype)
 
     def sparse(self, raw: Any, weights: Array | None, row: int) -> Tile:
         if self._sparse_frame is None:
@@ -147,7 +149,7 @@ class Cutter:
         frame = self._sparse_frame
         raw = raw if isinstance(frame.index, slice) else raw[:, frame.index]
         values = raw.astype(self._recipe.dtype, copy=self._lasting)
-        return Tile(row, frame, values, self._sums(values, weights), weights)
+        return Tile(row, frame, values, _sums(values, weights), weights)
 
     def dense(self, raw: Any, weights: Array | None, row: int) -> Tile:
         if not isinstance(raw, np.ndarray):
@@ -158,13 +160,13 @@ class Cutter:
             shape = (len(raw), len(frame.shift))
             picked = raw.take(frame.index, 1, self._buffer("picked", shape, raw.dtype), "clip")
         values = self._shifted(picked, frame)
-        tile = Tile(row, frame, values, self._sums(values, None), weights)
+        tile = Tile(row, frame, values, _sums(values, None), weights)
         # A NaN or an infinity spoils its column's sum, so clean tiles need no other check.
         if not np.isfinite(tile.sums).all():
             tile = self._mended(tile, picked)
         elif weights is None:
             return tile
-        return replace(tile, sums=self._sums(tile.values, tile.weights))
+        return replace(tile, sums=_sums(tile.values, tile.weights))
 
     def forget(self) -> None:
         """Choose a new frame for the next tile, which holds other features."""
@@ -228,12 +230,6 @@ class Cutter:
         unknown = gaps if recipe.fill is None else None
         return replace(tile, values=values, gaps=unknown, filled=int(np.count_nonzero(gaps)))
 
-    def _sums(self, values: Any, weights: Array | None) -> Array:
-        if len(self._ones) != values.shape[0]:
-            self._ones = np.ones(values.shape[0], values.dtype)
-        sums: Array = (self._ones if weights is None else weights.astype(values.dtype)) @ values
-        return sums
-
     def _values(self, shape: tuple[int, ...]) -> Array:
         return self._buffer("values", shape, np.dtype(self._recipe.dtype))
 
@@ -242,6 +238,21 @@ class Cutter:
         if held is None or held.size < size or held.dtype != dtype:
             held = self._buffers[name] = np.empty(size, dtype)
         return held[:size].reshape(shape)
+
+
+def _sums(values: Any, weights: Array | None) -> Array:
+    """Weighted column sums in float64. Float32 adds only a few rows at a time, at BLAS's speed."""
+    m, d = values.shape
+    if weights is not None or not isinstance(values, np.ndarray):
+        return np.asarray((np.ones(m) if weights is None else weights) @ values)
+    if values.dtype == np.float64 or m <= _SUM_ROWS:
+        return np.asarray(np.ones(m, values.dtype) @ values, np.float64)
+    if not values.flags.c_contiguous:
+        return np.asarray(values.sum(axis=0), np.float64)  # Pairwise, along contiguous columns.
+    groups = m // _SUM_ROWS
+    partial = _ONES @ values[: groups * _SUM_ROWS].reshape(_SUM_ROWS, groups * d)
+    rest = _ONES[: m % _SUM_ROWS] @ values[groups * _SUM_ROWS :]
+    return np.asarray(np.ones(groups) @ partial.reshape(groups, d) + rest)
 
 
 def _index(seen: Array) -> Array | slice:
