@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import msgspec
+from msgspec.structs import asdict
 
 from bigpca.engine.engine import Engine
 from bigpca.engine.progress import Progress
@@ -16,17 +16,14 @@ from bigpca.jobs.budget import size_of, within_budget
 from bigpca.jobs.drift import Reference
 from bigpca.jobs.inputs import Input, Where, loaded, located, remembering
 from bigpca.jobs.job import Bench, Job, Outcome, execute
-from bigpca.model.growing import Growth, grow
+from bigpca.model.growing import Growth, grow, refuse_other_settings
 from bigpca.model.model import Model
-from bigpca.settings import DEFAULT_MEMORY, Memory, Options, Reading, Settings
+from bigpca.settings import DEFAULT_MEMORY, Memory, Options, Reading, Settings, build
 from bigpca.solvers.base import Problem
 from bigpca.solvers.covariance import Covariance
 from bigpca.solvers.tsqr import Tsqr
 from bigpca.sources.base import Source
 from bigpca.sources.views import aligned, from_row
-
-# Models that differ in these do not agree on what a fit of all their rows would be.
-_SHARED_SETTINGS = ("center", "standardize", "whiten", "missing")
 
 _log = logging.getLogger(__name__)
 
@@ -137,12 +134,7 @@ def merge(
         name = str(place[0]) if place else f"Model {number}"
         if place and place[0] in places:
             raise UsageError(f"{name} is named twice, which would count its rows twice.")
-        for setting in _SHARED_SETTINGS:
-            if (theirs := getattr(part.settings, setting)) != getattr(settings, setting):
-                raise DataError(
-                    f"{name} has {setting}={theirs!r}, and the first model has "
-                    f"{getattr(settings, setting)!r}. Fit every part with the same settings."
-                )
+        refuse_other_settings(settings, part.settings, name)
         total = total.join(Growth.of(part, name), settings, name)
         places += place
 
@@ -157,9 +149,7 @@ def merge(
 
 def _settings(model: Model, n_components: int | float | None, memory: Memory) -> Settings:
     asked = model.settings.n_components if n_components is None else n_components
-    return Settings(
-        **msgspec.structs.asdict(model.settings) | {"n_components": asked, "memory": memory}
-    )
+    return build(Settings, asdict(model.settings) | {"n_components": asked, "memory": memory})
 
 
 def _finished(model: Model, reference: Reference, **facts: int) -> Outcome:

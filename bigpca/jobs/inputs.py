@@ -14,8 +14,10 @@ from bigpca.errors import UsageError
 from bigpca.model.model import Model
 from bigpca.output.model_file import read_model
 from bigpca.settings import Reading
-from bigpca.sources import open_source
+from bigpca.sources import FORMATS, open_source
 from bigpca.sources.base import Source
+from bigpca.sources.files import is_glob
+from bigpca.sources.tables.listing import list_files
 from bigpca.storage.fingerprint import Watch
 from bigpca.storage.location import Location
 
@@ -63,9 +65,8 @@ class Input:
         """With the fingerprint, all that decides the values. An object has none: it may be any
         selection from its files."""
         outline = None
-        if place is not None and _stands_alone(place):
-            self.files: tuple[Location, ...] = (place,)
-        else:
+        self.files = () if place is None else _files_unopened(place)
+        if not self.files:
             source = self.open()
             # The metadata is read before the watch begins, so the fingerprint may be newer.
             self.files, outline = source.files, (source.schema.n_rows, source.schema.features.shape)
@@ -88,12 +89,16 @@ class Input:
             self.fingerprint.set_exception(error)
 
 
-def _stands_alone(place: Location) -> bool:
-    """Whether this is one file or AnnData. Those lie all in one place, and to open them may be to
-    copy them, which a finished job must not do again."""
-    if not place.is_folder():
-        return place.exists()
-    return (place / "obs").exists() and (place / "var").exists()
+def _files_unopened(place: Location) -> tuple[Location, ...]:
+    """The files of one file, of AnnData or of a CSV glob; else none, as only the source knows them.
+
+    To open one of these may be to copy it, which a finished job must not do again.
+    """
+    if place.is_folder():
+        return (place,) if (place / "obs").exists() and (place / "var").exists() else ()
+    if is_glob(place) and place.name.lower().endswith(FORMATS["csv"].endings):
+        return tuple(list_files(place, "CSV"))
+    return (place,) if place.exists() else ()
 
 
 def _opened(data: Any, given: Reading, usual: Reading) -> tuple[Source, Reading]:

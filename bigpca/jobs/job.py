@@ -145,7 +145,7 @@ def execute(job: Job, work: Callable[[Bench], Outcome]) -> Outcome:
         }
         description = describe(job.command, provenance=_provenance(job, key))
         description["summary"] = summary | watch.figures()
-        result = destination.commit(description, made.model, source and source.schema)
+        result = destination.commit(description, made.model, source.schema if source else None)
         if page:
             page.write(result, description["summary"], subject())
     return Outcome(made.model, summary | watch.figures())
