@@ -61,8 +61,8 @@ def render(
         sections = [
             _variance(model),
             _components(model),
-            scores and _scores(scores),
             _timelines(scores) if scores and scores.has_times else None,
+            scores and _scores(scores),
             scores and _outliers(scores),
             _convergence(model) if model.record.history else None,
             _record(model, summary),
@@ -70,11 +70,20 @@ def render(
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     template = resources.files(__package__).joinpath("page.html").read_text("utf-8")
     return environment.from_string(template).render(
-        name=str(summary.get("input") or "").rpartition("/")[2],
+        name=_subject(description, summary),
         headline=tables.headline(model),
         sections=[section for section in sections if section],
         version=__version__,
     )
+
+
+def _subject(description: Mapping[str, Any], summary: Mapping[str, Any]) -> str:
+    """The input's name, without the folders that lead to it."""
+    files = description.get("provenance", {}).get("files", [])
+    name = str(summary.get("input") or "")
+    # An AnnData's matrix goes by its place in the file, and "X" says less than the file's name.
+    name = files[0] if files and name.startswith(f"{files[0]}/") else name
+    return name.rpartition("/")[2]
 
 
 def _size(columns: int, proportion: float) -> tuple[float, float]:
@@ -88,7 +97,7 @@ def _variance(model: Model) -> Section:
 
 
 def _components(model: Model) -> Section:
-    form = components.form(model.features)
+    form = components.form(model)
     most, columns, proportion = _GALLERIES[form]
     count = min(model.k, most)
     text = {
@@ -163,5 +172,6 @@ def _convergence(model: Model) -> Section:
 
 def _record(model: Model, summary: Mapping[str, Any]) -> Section:
     text = "An estimated error is the fit's own estimate of the relative error in a variance."
-    facts = [tables.data(model), tables.settings(model), tables.run(model, summary)]
+    facts = [tables.data(model), tables.settings(model), tables.accuracy(model)]
+    facts += [tables.timings(summary)] if "seconds" in summary else []
     return Section("The fit", text, tables=[*facts, tables.variance(model)])

@@ -100,18 +100,22 @@ def settings(model: Model) -> Table:
     return _facts("Settings", shown)
 
 
-def run(model: Model, summary: Mapping[str, Any]) -> Table:
-    record, peak = model.record, summary.get("peak_memory")
-    times = {**summary.get("timings", {}), "Whole job": summary.get("seconds")}
+def accuracy(model: Model) -> Table:
     facts = {
-        "Solver": record.solver,
-        "Arithmetic": record.arithmetic,
-        "Passes to fit": f"{record.passes:,}",
-        "Largest estimated error": f"{model.error.max():.0e}",
-        **{name: f"{seconds:,.2f} s" for name, seconds in times.items() if seconds is not None},
-        "Peak memory": peak and f"{peak / 1e6:,.0f} MB",
+        "Solver": model.record.solver,
+        "Arithmetic": model.record.arithmetic,
+        "Passes to fit": f"{model.record.passes:,}",
+        "Worst estimated error": f"{model.error.max():.0e}",
     }
-    return _facts("Accuracy and time", facts)
+    return _facts("Accuracy", facts)
+
+
+def timings(summary: Mapping[str, Any]) -> Table:
+    times = {**summary.get("timings", {}), "Whole job": summary["seconds"]}
+    facts = {name: f"{seconds:,.2f} s" for name, seconds in times.items()}
+    if peak := summary.get("peak_memory"):
+        facts["Peak memory"] = f"{peak / 1e6:,.0f} MB"
+    return _facts("Time and memory", facts)
 
 
 def _facts(title: str, facts: Mapping[str, Any]) -> Table:

@@ -46,7 +46,7 @@ def test_names_stay_text_and_nothing_is_fetched(tmp_path):
     frame["$<b>kind$"] = names * 20
     _, result = result_of(frame, tmp_path, 2, diagnostics=True)
     with matplotlib.rc_context({"text.usetex": True}):
-        html = render(result, "$<b>kind$", {"input": "data/<i>.csv", "timings": {"Summing": 1.5}})
+        html = render(result, "$<b>kind$", {"input": "data/<i>.csv", "seconds": 1.5})
         assert matplotlib.rcParams["text.usetex"]
     page = Page(html)
     assert '<meta name="generator" content="bigpca">' in html[:1000]

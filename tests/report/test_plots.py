@@ -124,6 +124,14 @@ def test_images_keep_their_orientation(ax, shape):
     assert ax.yaxis_inverted()
 
 
+def test_a_masked_grid_without_coordinates_starts_at_the_bottom(ax):
+    x = normal(20, 20).reshape(20, 4, 5)
+    x[:, 0, 1] = np.nan
+    plots.component(bigpca.PCA(1).fit(xr.DataArray(x, dims=("time", "y", "x"))), 0, ax)
+    assert ax.get_ylim() == (-0.5, 3.5)
+    assert list(color_at(ax, 1, 0)) == [0x8D, 0x92, 0x99]
+
+
 def test_a_spectrum_is_a_curve(ax):
     data = xr.DataArray(normal(20, 50), {"nm": np.arange(400, 450)}, ("sample", "nm"))
     pca = bigpca.PCA(1).fit(data)

@@ -25,26 +25,27 @@ _MOST_CELLS = 720
 _MASK = "#8d9299"
 
 _NAMES = {
-    "lat": ("lat", "latitude", "nav_lat", "rlat"),
-    "lon": ("lon", "longitude", "nav_lon", "rlon"),
+    "lat": ("lat", "latitude", "nav_lat", "rlat", "nlat", "south_north"),
+    "lon": ("lon", "longitude", "nav_lon", "rlon", "nlon", "west_east"),
 }
 _SIDES = {"lat": "NS", "lon": "EW"}
 
 
-def form(features: Features) -> Form:
+def form(model: Model) -> Form:
+    features = model.features
     axes = [axis for axis in features.axes if axis.size > 1]
     if len(axes) < 2:
         is_curve = features.size > 2 * TOP_FEATURES and _coordinates(axes[0]) is not None
         return "curve" if is_curve else "bars"
     if any(map(_direction, axes)):
         return "map"
-    if _channels(axes) is not None or (len(axes) == 2 and all(a.labels is None for a in axes)):
-        return "image"
-    return "map"
+    # A curvilinear ocean grid has no labels either, but has land, and starts in the south.
+    is_plain = len(axes) == 2 and all(a.labels is None for a in axes) and model.scaling.seen.all()
+    return "image" if is_plain or _channels(axes) is not None else "map"
 
 
 def draw(ax: Axes, model: Model, component: int) -> None:
-    shape = form(model.features)
+    shape = form(model)
     if shape == "bars":
         bars(ax, model, component)
         return
@@ -129,7 +130,7 @@ def _map(ax: Axes, grid: _Grid) -> None:
     geographic = (_direction(up), _direction(across)) == ("lat", "lon")
     if geographic and _is_compact(np.ptp(y), np.ptp(x)):
         ax.set_aspect("equal")
-    if up.attrs.get("positive") == "down" or (_coordinates(up) is None and not _direction(up)):
+    if up.attrs.get("positive") == "down" or _is_named(up):
         ax.invert_yaxis()
     ax.spines[:].set_visible(True)
     _label(ax.xaxis, across)
@@ -145,7 +146,7 @@ def _label(ruler: Ruler, axis: Axis) -> None:
         ruler.set_major_locator(MaxNLocator(6, steps=[1, 1.5, 3, 6, 10]))
         ruler.set_major_formatter(lambda degrees, _: _degrees(degrees, _SIDES[direction]))
         return
-    if axis.labels is not None and _coordinates(axis) is None:
+    if axis.labels is not None and _is_named(axis):
         ticks = np.arange(0, axis.size, -(-axis.size // 8))
         ruler.set_ticks(ticks, [text.short(label, 12) for label in axis.labels[ticks]])
         text.literal(ruler.get_ticklabels())
@@ -181,6 +182,11 @@ def _coordinates(axis: Axis) -> Array | None:
         values = np.unwrap(values, period=360)
     steps = np.diff(values)
     return values if (steps > 0).all() or (steps < 0).all() else None
+
+
+def _is_named(axis: Axis) -> bool:
+    """Whether the labels are names to list, and not places on a scale."""
+    return axis.labels is not None and _coordinates(axis) is None
 
 
 def _places(axis: Axis) -> Array:

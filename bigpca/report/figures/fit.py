@@ -2,7 +2,7 @@
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator
 
 from bigpca.errors import UsageError
 from bigpca.model.model import Model
@@ -23,9 +23,11 @@ def scree(ax: Axes, model: Model) -> None:
     if len(positive) and positive[0] > _LINEAR_RANGE * positive[-1]:
         ax.set_yscale("log", nonpositive="mask")
         plain_log_ticks(ax.yaxis)
+        if positive[0] < _LINEAR_RANGE**2 * positive[-1]:
+            ax.yaxis.set_major_locator(LogLocator(subs=(1, 3)))
     else:
         ax.set_ylim(bottom=0)
-    ax.yaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
+    ax.yaxis.set_major_formatter(_percent_tick)
     ax.set_ylabel("Share of variance")
     if len(shares) > model.k:
         ax.legend(frameon=False, loc="upper right")
@@ -37,8 +39,8 @@ def cumulative_variance(ax: Axes, model: Model) -> None:
     ax.axhline(totals[k - 1], color=BLUE, linewidth=0.7, linestyle=":")
     kept = f"{k:,} kept: {percent(totals[k - 1])}"
     ax.text(0.98, 0.04, kept, transform=ax.transAxes, ha="right", color=BLUE)
-    ax.set(ylim=(0, 1.04), ylabel="Cumulative share of variance")
-    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    ax.set(ylim=(0, min(1.04, 1.3 * totals[-1]) or 1), ylabel="Cumulative share of variance")
+    ax.yaxis.set_major_formatter(_percent_tick)
 
 
 def convergence(ax: Axes, model: Model) -> None:
@@ -56,6 +58,10 @@ def convergence(ax: Axes, model: Model) -> None:
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     plain_log_ticks(ax.yaxis)
     ax.legend(frameon=False, loc="best")
+
+
+def _percent_tick(share: float, _: float) -> str:
+    return f"{100 * share:g}%"
 
 
 def _shares(model: Model) -> Array:
