@@ -79,10 +79,11 @@ def test_climate_equals_xeofs(example, tmp_path):
 
 
 def test_single_cells_equal_scanpy(example, tmp_path):
+    import anndata
     import scanpy
 
     result, page = example("single_cell", "--cells", "1500")
-    cells = scanpy.read_h5ad(tmp_path / "simulated-cells.h5ad")
+    cells = anndata.read_h5ad(tmp_path / "simulated-cells.h5ad")
     cells = cells[:, cells.var.highly_variable].copy()
     cells.X = cells.X.toarray().astype(np.float64)
     scanpy.pp.scale(cells)

@@ -59,6 +59,7 @@ def panel(
     buffer = io.StringIO()
     blank = dict.fromkeys(("Creator", "Date", "Format", "Type"))
     figure.savefig(buffer, format="svg", dpi=_DPI, metadata=blank, transparent=True)
+    figure.clear()
     # HTML needs no XML prolog or namespaces, and without a size the figure fills its place.
     _, _, body = buffer.getvalue().partition("<svg ")[2].partition(">")
     return Markup(f'<svg viewBox="0 0 {72 * size[0]:g} {72 * size[1]:g}">{body}')

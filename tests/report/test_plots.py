@@ -132,6 +132,15 @@ def test_a_masked_grid_without_coordinates_starts_at_the_bottom(ax):
     assert list(color_at(ax, 1, 0)) == [0x8D, 0x92, 0x99]
 
 
+@pytest.mark.parametrize("dims", [("y", "x"), ("x", "y")])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_curvilinear_grid_has_north_up(ax, dims, sign):
+    lat = sign * np.add.outer(10.0 * np.arange(4), np.arange(5))
+    data = xr.DataArray(normal(9, 20).reshape(9, 4, 5), {"lat": (("y", "x"), lat)}, ("t", "y", "x"))
+    plots.component(bigpca.PCA(1).fit(data.transpose("t", *dims)), 0, ax)
+    assert (ax.get_ylabel(), ax.get_ylim()) == ("y", (-0.5, 3.5)[::sign])
+
+
 def test_a_spectrum_is_a_curve(ax):
     data = xr.DataArray(normal(20, 50), {"nm": np.arange(400, 450)}, ("sample", "nm"))
     pca = bigpca.PCA(1).fit(data)

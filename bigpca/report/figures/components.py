@@ -1,7 +1,8 @@
 """One component, in the form that suits its features: bars, a curve, a map or an image."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from matplotlib import colormaps
@@ -12,14 +13,14 @@ from matplotlib.ticker import MaxNLocator
 from bigpca.model.model import Model
 from bigpca.report.figures import text
 from bigpca.report.figures.text import BLUE, GREY, ORANGE
-from bigpca.schema import Array, Axis, Features
+from bigpca.schema import Array, Axis, Coordinate, Features
 
 Form = Literal["bars", "curve", "map", "image"]
 
 TOP_FEATURES = 12
 
 # A panel has no more pixels than this along a side.
-_MOST_CELLS = 720
+_MOST_CELLS = 480
 
 # Darker than the scale's white middle, so that a mask is never read as zero.
 _MASK = "#8d9299"
@@ -37,9 +38,9 @@ def form(model: Model) -> Form:
     if len(axes) < 2:
         is_curve = features.size > 2 * TOP_FEATURES and _coordinates(axes[0]) is not None
         return "curve" if is_curve else "bars"
-    if any(map(_direction, axes)):
+    if any(map(_direction, axes)) or _northward(features):
         return "map"
-    # A curvilinear ocean grid has no labels either, but has land, and starts in the south.
+    # A mask suggests land, and such grids start in the south, where images start at the top.
     is_plain = len(axes) == 2 and all(a.labels is None for a in axes) and model.scaling.seen.all()
     return "image" if is_plain or _channels(axes) is not None else "map"
 
@@ -51,7 +52,7 @@ def draw(ax: Axes, model: Model, component: int) -> None:
         return
     values = np.where(model.scaling.seen, model.components[component], np.nan)
     axes = [axis for axis in model.features.axes if axis.size > 1]
-    grid = _Grid(values.reshape([axis.size for axis in axes]), axes)
+    grid = _Grid(values.reshape([axis.size for axis in axes]), axes, _northward(model.features))
     ax.set_title(text.component_name(model, component), loc="left")
     {"curve": _curve, "map": _map, "image": _image}[shape](ax, grid)
 
@@ -77,6 +78,7 @@ def bars(ax: Axes, model: Model, component: int, top: int = TOP_FEATURES) -> Non
 class _Grid:
     values: Array
     axes: list[Axis]
+    northward: Mapping[str, float]
 
     @property
     def reach(self) -> float:
@@ -95,12 +97,14 @@ def _image(ax: Axes, grid: _Grid) -> None:
     if channels is not None:
         values = np.moveaxis(values, channels, -1)
     values = values[:: _step(values.shape[0]), :: _step(values.shape[1])]
-    aspect: Literal["equal", "auto"] = "equal" if _is_compact(*values.shape[:2]) else "auto"
+    # A small image keeps its sharp pixels. A large one is resampled to the panel's size.
+    style: dict[str, Any] = {"interpolation": "none" if max(values.shape) <= 128 else "antialiased"}
+    style["aspect"] = "equal" if _is_compact(*values.shape[:2]) else "auto"
     if channels is None:
         colors = colormaps["RdBu_r"].with_extremes(bad=_MASK)
-        ax.imshow(values, colors, vmin=-1, vmax=1, aspect=aspect, interpolation="none")
+        ax.imshow(values, colors, vmin=-1, vmax=1, **style)
     else:
-        ax.imshow(np.nan_to_num(0.5 + values / 2), aspect=aspect, interpolation="none")
+        ax.imshow(np.nan_to_num(0.5 + values / 2), **style)
     ax.set_axis_off()
 
 
@@ -108,7 +112,11 @@ def _map(ax: Axes, grid: _Grid) -> None:
     """Of a grid with further dimensions, the layer that carries most of the component."""
     # Latitude goes up and longitude across; failing those, the last two dimensions do.
     rank = {None: 0, "lat": 1, "lon": 2}
-    order = sorted(range(len(grid.axes)), key=lambda i: rank[_direction(grid.axes[i])])
+    ranks = [rank[_direction(axis)] for axis in grid.axes]
+    if grid.northward:
+        steepest = max(grid.northward, key=lambda dim: abs(grid.northward[dim]))
+        ranks = [2 * (a.name in grid.northward) - (a.name == steepest) for a in grid.axes]
+    order = np.argsort(ranks, kind="stable")
     *others, up, across = (grid.axes[i] for i in order)
     layers = grid.values.transpose(order).reshape(-1, up.size, across.size)
     layer = int(np.nansum(layers**2, axis=(1, 2)).argmax())
@@ -130,7 +138,8 @@ def _map(ax: Axes, grid: _Grid) -> None:
     geographic = (_direction(up), _direction(across)) == ("lat", "lon")
     if geographic and _is_compact(np.ptp(y), np.ptp(x)):
         ax.set_aspect("equal")
-    if up.attrs.get("positive") == "down" or _is_named(up):
+    southward = grid.northward.get(up.name, 0) * (y[-1] - y[0]) < 0
+    if southward or up.attrs.get("positive") == "down" or _is_named(up):
         ax.invert_yaxis()
     ax.spines[:].set_visible(True)
     _label(ax.xaxis, across)
@@ -164,7 +173,17 @@ def _title(axis: Axis) -> str:
     return text.short(f"{axis.name} ({units})" if units else axis.name, 40)
 
 
-def _direction(axis: Axis) -> str | None:
+def _northward(features: Features) -> dict[str, float]:
+    """Of a curvilinear grid, the latitude gained in crossing each of its two dimensions."""
+    for found in features.coordinates:
+        is_plane = len(found.dims) == 2 and min(found.labels.shape) > 1
+        if is_plane and _direction(found) == "lat" and found.labels.dtype.kind == "f":
+            gains = (np.nansum(np.diff(found.labels, axis=i), axis=i).mean() for i in (0, 1))
+            return dict(zip(found.dims, gains, strict=True))
+    return {}
+
+
+def _direction(axis: Axis | Coordinate) -> str | None:
     told = {axis.name.lower(), str(axis.attrs.get("standard_name"))}
     units = str(axis.attrs.get("units")).lower().replace("degrees", "degree")
     for direction, names in _NAMES.items():
