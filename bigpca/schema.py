@@ -1,7 +1,7 @@
 """What a matrix's rows and columns mean: sizes, labels, and how a grid folds into features."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -46,8 +46,9 @@ class Axis:
             found = np.array([places.get(label, -1) for label in theirs.tolist()])
         if (found < 0).any():
             lacking = theirs[found < 0]
-            shown = ", ".join(map(str, lacking[:5])) + (", ..." if len(lacking) > 5 else "")
-            raise DataError(f"it lacks {len(lacking):,} of the model's {self.name!r}: {shown}")
+            raise DataError(
+                f"it lacks {len(lacking):,} of the model's {self.name!r}: {shown(lacking, 5)}"
+            )
         return found
 
 
@@ -63,10 +64,42 @@ def _nearest(ours: Array, theirs: Array) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
+class Coordinate:
+    """Labels beside the axes' own, such as the two-dimensional latitudes of a curvilinear grid."""
+
+    name: str
+    dims: tuple[str, ...]
+    labels: Array
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+
+
+def spread(values: Array, axes: tuple[int, ...], shape: tuple[int, ...]) -> Array:
+    """Flat values for a grid of this shape, from an array that spans these of its axes."""
+    lacking = tuple(axis for axis in range(len(shape)) if axis not in axes)
+    aligned = np.expand_dims(values.transpose(np.argsort(axes)), lacking)
+    return np.broadcast_to(aligned, shape).flatten()
+
+
+def _agree(ours: Array, theirs: Array) -> bool:
+    if ours.dtype.kind == theirs.dtype.kind == "f":
+        slack = _COORDINATE_TOLERANCE * np.abs(ours[np.isfinite(ours)]).max(initial=0)
+        return np.allclose(ours, theirs, rtol=0, atol=slack, equal_nan=True)
+    return np.array_equal(ours, theirs, equal_nan=ours.dtype.kind == theirs.dtype.kind == "M")
+
+
+def _ranks(keys: list[Array]) -> Array:
+    """Each place's rank by all the keys. Places that no key tells apart have the same."""
+    plain = (key.astype({"f": "f4", "O": "U"}.get(key.dtype.kind, key.dtype)) for key in keys)
+    codes = [np.unique(key, return_inverse=True)[1] for key in plain]
+    return np.unique(codes, axis=1, return_inverse=True)[1].ravel()
+
+
+@dataclass(frozen=True, eq=False)
 class Features:
     """The columns: one axis for a table, several for a grid, flattened in C order."""
 
     axes: tuple[Axis, ...]
+    coordinates: tuple[Coordinate, ...] = ()
 
     @classmethod
     def unnamed(cls, size: int) -> "Features":
@@ -111,7 +144,9 @@ class Features:
         Axes are matched by name and entries by label, so that a reordered table or a flipped or
         transposed grid is aligned. Raises `DataError` where there is no match.
         """
-        labelled = all(any(a.labels is not None for a in f.axes) for f in (self, wanted))
+        labelled = all(
+            f.coordinates or any(a.labels is not None for a in f.axes) for f in (self, wanted)
+        )
         if sorted(self.dims) == sorted(wanted.dims) and (labelled or len(self.axes) > 1):
             order = [self.dims.index(name) for name in wanted.dims]
         elif len(self.axes) == len(wanted.axes) == 1 and labelled:
@@ -127,7 +162,36 @@ class Features:
             raise DataError(f"it has {ours} features, and the model has {theirs}")
         picks = [self.axes[i].positions_of(a) for i, a in zip(order, wanted.axes, strict=True)]
         index = np.arange(self.size).reshape(self.shape).transpose(order)[np.ix_(*picks)].ravel()
+        free = {
+            theirs.name
+            for i, theirs in zip(order, wanted.axes, strict=True)
+            if self.axes[i].labels is None or theirs.labels is None
+        }
+        index = self._by_coordinates(index, wanted, free)
         return None if np.array_equal(index, np.arange(self.size)) else index
+
+    def _by_coordinates(self, index: Array, wanted: "Features", free: set[str]) -> Array:
+        """`index`, reordered along the `free` axes until the coordinates are those wanted."""
+        ours = {c.name: self._flat(c)[index] for c in self.coordinates}
+        shared = [c for c in wanted.coordinates if c.name in ours]
+        if free and ours and wanted.coordinates and not shared:
+            names = shown([c.name for c in wanted.coordinates])
+            raise DataError(f"its coordinates are {shown(ours)}, and the model's are {names}")
+        pairs = {c.name: (ours[c.name], wanted._flat(c)) for c in shared}
+        if not (differing := [name for name, pair in pairs.items() if not _agree(*pair)]):
+            return index
+        free = free & {dim for c in shared for dim in c.dims}
+        places = zip(wanted.dims, np.indices(wanted.shape), strict=True)
+        fixed = [place.ravel() for dim, place in places if dim not in free]
+        found, asked = (_ranks([*side, *fixed]) for side in zip(*pairs.values(), strict=True))
+        if found.max() == asked.max() == wanted.size - 1:
+            moved = np.argsort(found)[asked]
+            if all(_agree(a[moved], b) for a, b in [*pairs.values(), *((f, f) for f in fixed)]):
+                return index.take(moved)
+        raise DataError(f"its grid differs from the model's in {shown(differing)}")
+
+    def _flat(self, coordinate: Coordinate) -> Array:
+        return spread(coordinate.labels, tuple(map(self.dims.index, coordinate.dims)), self.shape)
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,7 +219,7 @@ class Schema:
     weighted: bool = False
     """Whether blocks carry row weights."""
     feature_weights: Array | None = None
-    """Shape (d,). Each feature's variance is multiplied by its weight."""
+    """Shape (d,). Each feature's variance is multiplied by its weight; NaN where it is masked."""
     maskable: bool = False
     """Whether a feature that is missing in every row is a mask, and not a fault."""
 
@@ -167,3 +231,26 @@ def check_real(dtype: np.dtype[Any], name: str) -> None:
     if dtype.kind not in "fiub":
         what = "text" if dtype.kind in "OSUT" else str(dtype)
         raise DataError(f"{name} holds {what}, not numbers. Convert it to a numeric type.")
+
+
+def check_feature_weights(weights: Array, features: Features, name: str) -> None:
+    """NaN passes, since only a fit can tell whether the data is masked there too."""
+    if (bad := np.flatnonzero(np.isinf(weights) | (weights < 0))).size:
+        raise DataError(
+            f"{name} is {weights[bad[0]]} for feature {features.describe(int(bad[0]))}. "
+            "Give finite weights of 0 or more."
+        )
+    if not (weights > 0).any():
+        raise DataError(f"{name} leaves no feature. Give some a finite weight above 0.")
+
+
+def unused_name(name: str, taken: Collection[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name
+
+
+def shown(names: Collection[Any], most: int = 20) -> str:
+    """Names as a message lists them."""
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(str, list(names)[:most])) + rest

@@ -7,10 +7,9 @@ from uuid import uuid4
 
 import numpy as np
 
-from bigpca.engine.plan import row_bytes
 from bigpca.engine.tasks import located
 from bigpca.schema import Array, Features
-from bigpca.sources.base import Run, Source
+from bigpca.sources.base import Run, Source, row_bytes
 from bigpca.statistics.base import Rows
 from bigpca.statistics.maps import VALUES, RowMap
 from bigpca.statistics.tiles import CellError

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from bigpca.engine.resources import Resources
 from bigpca.errors import BudgetError
 from bigpca.schema import Schema
-from bigpca.sources.base import Layout
+from bigpca.sources.base import Layout, row_bytes
 from bigpca.statistics.base import MEMORY_BYTES_PER_SECOND, Footprint
 
 # A wave is a few tasks per thread, merged by a fixed tree. Checkpoints fall between waves.
@@ -19,7 +19,7 @@ _SCHEDULER_TASKS_PER_SECOND = 300
 # Shorter tasks lose more to scheduling than they gain from another thread.
 _SHORTEST_TASK_SECONDS = 0.01
 
-# A task works at least this many times as long as its value takes to make and merge.
+# A task works at least this many times as long as it takes to start and to merge its value.
 _WORK_PER_MERGE = 20
 
 # A run of Dask blocks is in memory all at once.
@@ -50,12 +50,6 @@ class Plan:
         return min(run * -(-self.bands // self.align) // self.runs * self.align, self.bands)
 
 
-def row_bytes(schema: Schema) -> float:
-    """The size of one row in a block."""
-    size = schema.dtype.itemsize
-    return schema.features.size * (size if schema.density is None else schema.density * (size + 4))
-
-
 def likely_rows(schema: Schema, layout: Layout) -> int:
     return layout.n_bands * layout.band_rows if schema.n_rows is None else schema.n_rows
 
@@ -75,7 +69,8 @@ def plan_pass(
         row_bytes(schema) / layout.read_rate + footprint.row_seconds
     )
     units, value = max(1, -(-layout.n_bands // align)), footprint.value_bytes
-    shortest = max(_SHORTEST_TASK_SECONDS, _WORK_PER_MERGE * 3 * value / MEMORY_BYTES_PER_SECOND)
+    overhead = layout.start_seconds + 3 * value / MEMORY_BYTES_PER_SECOND
+    shortest = max(_SHORTEST_TASK_SECONDS, _WORK_PER_MERGE * overhead)
     worthwhile = min(units, max(1, int(seconds / _SHORTEST_TASK_SECONDS)))
     fixed = resources.baseline + layout.library_bytes + (0 if resources.workers else held)
     task = layout.read_bytes + footprint.work_bytes + value + _THREAD_BYTES

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bigpca.engine.engine import Engine
+from bigpca.errors import DataError
 from bigpca.model.model import Model, Record, standard_signs
 from bigpca.model.projection import whitening
 from bigpca.schema import Array, Schema
@@ -43,6 +44,12 @@ def fit(engine: Engine, settings: Settings) -> Fitted:
 
 
 def model_of(spectrum: Spectrum, settings: Settings, schema: Schema, record: Record) -> Model:
+    weights = schema.feature_weights
+    if weights is not None and (unknown := np.isnan(weights) & spectrum.scaling.seen).any():
+        raise DataError(
+            f"feature_weights is NaN for feature {schema.features.describe(int(unknown.argmax()))}"
+            ", which has values. Give it a weight, or 0 if it should not count."
+        )
     components = completed(spectrum)
     return Model(
         settings,

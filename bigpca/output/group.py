@@ -28,6 +28,7 @@ class Group:
         self.location = location
         self._members: dict[str, Target] = {}
         self._keys: dict[tuple[str, str], str] = {}
+        self._coordinates: list[str] = []
 
     def key(self, name: str, role: str) -> str:
         """The array or dimension name for a name from the user's data: safe as a file name, and
@@ -73,15 +74,21 @@ class Group:
         for dim, axis in zip(dims, features.axes, strict=True):
             if axis.labels is not None and dim not in self._members:
                 self.add(dim, axis.labels, (dim,), attrs=axis.attrs)
+        for extra in features.coordinates:
+            if (key := self.key(extra.name, "axis")) not in self._members:
+                span = tuple(self.key(dim, "axis") for dim in extra.dims)
+                self.add(key, extra.labels, span, attrs=extra.attrs)
+                self._coordinates.append(key)
         return dims
 
     def close(self, description: Mapping[str, Any]) -> None:
         """`description` becomes the `bigpca` attribute."""
         members = {name: target.metadata() for name, target in self._members.items()}
+        listed = {"coordinates": " ".join(self._coordinates)} if self._coordinates else {}
         metadata = {
             "zarr_format": 3,
             "node_type": "group",
-            "attributes": {"bigpca": {**description, "ids": self.keys("id")}},
+            "attributes": {"bigpca": {**description, "ids": self.keys("id")}, **listed},
             "consolidated_metadata": {
                 "kind": "inline",
                 "must_understand": False,

@@ -11,7 +11,7 @@ from bigpca.errors import DataError
 from bigpca.model.limits import ALPHA, Limits
 from bigpca.model.model import Model, Record
 from bigpca.output.group import Group
-from bigpca.schema import Array, Axis, Features
+from bigpca.schema import Array, Axis, Coordinate, Features
 from bigpca.settings import Settings
 from bigpca.solvers.spectrum import State
 from bigpca.statistics.centred import Summary
@@ -40,6 +40,15 @@ class _AxisEntry:
 
 
 @dataclass(frozen=True)
+class _CoordinateEntry:
+    name: str
+    dims: tuple[str, ...]
+    key: str
+    labels: str
+    attrs: dict[str, Any]
+
+
+@dataclass(frozen=True)
 class _MomentsEntry:
     root: bool
     gaps: bool
@@ -53,6 +62,7 @@ class _Entry:
     settings: Settings
     record: Record
     axes: tuple[_AxisEntry, ...]
+    coordinates: tuple[_CoordinateEntry, ...]
     total_variance: float
     rest_squares: float
     feature_weights: bool
@@ -91,10 +101,17 @@ def write_model(group: Group, model: Model) -> dict[str, Any]:
         )
         for key, a in zip(dims, features.axes, strict=True)
     )
+    coordinates = tuple(
+        _CoordinateEntry(
+            c.name, c.dims, group.key(c.name, "axis"), c.labels.dtype.str, dict(c.attrs)
+        )
+        for c in features.coordinates
+    )
     entry = _Entry(
         model.settings,
         model.record,
         axes,
+        coordinates,
         model.total_variance,
         model.rest_squares,
         model.feature_weights is not None,
@@ -156,7 +173,13 @@ def _model(location: Location, entry: _Entry) -> Model:
     def labels(axis: _AxisEntry) -> Array | None:
         return None if axis.labels is None else _read(location / axis.key).astype(axis.labels)
 
-    features = Features(tuple(Axis(a.name, a.size, labels(a), a.attrs) for a in entry.axes))
+    features = Features(
+        tuple(Axis(a.name, a.size, labels(a), a.attrs) for a in entry.axes),
+        tuple(
+            Coordinate(c.name, c.dims, _read(location / c.key).astype(c.labels), c.attrs)
+            for c in entry.coordinates
+        ),
+    )
     d = features.size
     centre, scale, deviation = (
         _read(location / n).reshape(d) for n in ("mean", "scale", "deviation")
@@ -197,11 +220,17 @@ def _read_rows(location: Location, names: tuple[str, ...], flags: str) -> dict[s
 
 
 def _read(location: Location) -> Array:
+    reader = array_reader(location)
+    values: Array = reader.read(tuple(slice(0, size) for size in reader.shape))
+    return values
+
+
+def array_reader(location: Location) -> Any:
+    """A `ChunkReader` of one of a result's arrays."""
     import zarr
 
-    from bigpca.sources.zarr_chunks import ChunkReader
+    from bigpca.sources.chunked.zarr_chunks import ChunkReader
 
     with location.guard():
         array = zarr.open_array(location.store(), mode="r", zarr_format=3)
-    reader = ChunkReader.open(array, location, str(location), "error")
-    return reader.read(tuple(slice(0, size) for size in reader.shape))
+    return ChunkReader.open(array, location, str(location), "error")

@@ -1,6 +1,6 @@
 """Arrays with one entry per input row: scores, reconstructions and copies, each with its ids."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -28,9 +28,13 @@ def write_scores(
 ) -> Mapping[str, int]:
     """Write `scores`, and return the pass's counts. `ready` scores save the pass where they can."""
     schema, k = engine.source.schema, len(mapping.variance)
-    if ready is not None and not schema.ids and not mapping.limits:
-        dims = (group.key(schema.sample_dim, "id"), "component")
-        group.add("scores", ready.astype(mapping.dtype), dims, gaps=True)
+    if ready is not None and not mapping.limits and (labels := engine.source.labels()):
+        sample, keys = group.key(schema.sample_dim, "id"), _id_keys(group, schema)
+        options = {"gaps": True, "attrs": _coordinates(keys.values(), sample)}
+        group.add("scores", ready.astype(mapping.dtype), (sample, "component"), **options)
+        for name, key in keys.items():
+            attrs = schema.ids[name].attrs
+            group.add(key, labels.ids[name], (sample,), attrs=attrs, compressed=True)
         return {}
     extras = {T2: T2, ERROR: ERROR} if mapping.limits else {}
     targets = _targets(engine, group, "scores", (k,), ("component",), mapping.dtype)
@@ -83,14 +87,20 @@ def _targets(
     row_bytes = int(np.prod(shape)) * dtype.itemsize + _ID_BYTES * len(schema.ids)
     rows = options.get("chunks", [chunk_rows(n, row_bytes, engine.source.layout)])[0]
     sample, keys = group.key(schema.sample_dim, "id"), _id_keys(group, schema)
-    listed = [*(key for key in keys.values() if key != sample), *(coordinates or ())]
-    options = {"gaps": True, "attrs": {"coordinates": " ".join(listed)} if listed else {}} | options
+    attrs = _coordinates([*keys.values(), *(coordinates or ())], sample)
+    options = {"gaps": True, "attrs": attrs} | options
     targets = {VALUES: group.target(name, (n, *shape), rows, dtype, (sample, *dims), **options)}
     for original, key in keys.items():
         spec = schema.ids[original]
         options = {"attrs": spec.attrs, "compressed": True}
         targets[ID + original] = group.target(key, (n,), rows, spec.dtype, (sample,), **options)
     return targets
+
+
+def _coordinates(keys: Iterable[str], sample: str) -> dict[str, str]:
+    """The attribute that ties these arrays to another as its coordinates."""
+    listed = " ".join(key for key in keys if key != sample)
+    return {"coordinates": listed} if listed else {}
 
 
 def _id_keys(group: Group, schema: Schema) -> dict[str, str]:

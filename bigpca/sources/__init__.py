@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -9,6 +10,7 @@ import msgspec
 from bigpca.errors import UsageError, require
 from bigpca.settings import Reading
 from bigpca.sources.base import Source
+from bigpca.sources.files import is_glob
 from bigpca.storage.location import Location
 
 
@@ -23,6 +25,9 @@ class Format:
     options: tuple[str, ...] = ()
     """The fields of `Reading` that it honours. Any other is refused, not ignored."""
 
+
+# A Zarr array that has lost its metadata may hold millions of files.
+_NAMES_SEARCHED = 10_000
 
 _TABLE = ("columns", "exclude", "id_columns", "sample_weight")
 _GRID = ("variable", "sample_dims", "sample_weight", "feature_weights")
@@ -46,7 +51,10 @@ FORMATS = {
     "csv": Format("csv", "csv", _CSV_ENDINGS, options=(*_TABLE, "delimiter", "decimal", "header")),
     "DataFrame": Format("dataframe", "tables", types=_FRAMES, options=_TABLE),
     "xarray": Format(
-        "xarray", "grids", types=("xarray.DataArray", "xarray.Dataset"), options=_GRID
+        "xarray",
+        "grids",
+        types=("xarray.DataArray", "xarray.Dataset"),
+        options=(*_GRID, "absent_chunks"),
     ),
     "netcdf": Format("netcdf", "grids", (".nc", ".nc4", ".cdf", ".netcdf"), options=_GRID),
     "hdf5": Format("hdf5", "hdf5", (".h5", ".hdf5", ".hdf", ".he5"), options=_GRID),
@@ -75,11 +83,12 @@ def _path_format(location: Location) -> str:
     for key, row in FORMATS.items():
         if name.endswith(row.endings):
             return key
+    if is_glob(location) and not location.exists():
+        return "parquet"
     if any((location / marker).exists() for marker in ("zarr.json", ".zarray", ".zgroup")):
         return "zarr"
-    folder = location.path if "*" in name else f"{location.path}/**/*"
-    found = (path.lower() for path in location.fs.glob(folder, maxdepth=4))
-    return "parquet" if any(path.endswith(FORMATS["parquet"].endings) for path in found) else "zarr"
+    names = map(str.lower, islice(location.files(), _NAMES_SEARCHED))
+    return "parquet" if any(name.endswith(FORMATS["parquet"].endings) for name in names) else "zarr"
 
 
 def _object_format(data: Any) -> str:

@@ -17,6 +17,25 @@ BLOCK_BYTES = 4 * 2**20
 BLOCK_ROWS = 2048
 _WIDE_BLOCK_BYTES = 16 * 2**20
 
+# A short Python string and its pointer.
+TEXT_BYTES = 100
+
+# Typical of an object store.
+_ROUND_TRIP_SECONDS = 0.03
+
+
+def row_bytes(schema: Schema) -> int:
+    """The bytes of an average row of a block."""
+    d, entry = schema.features.size, schema.dtype.itemsize
+    if schema.density is None:
+        return max(1, d * entry)
+    return 4 + int(d * schema.density * (entry + 4))
+
+
+def start_seconds(files: Sequence[Location]) -> float:
+    """How long a run waits for its first bytes from these files."""
+    return 0.0 if all(file.is_local for file in files) else _ROUND_TRIP_SECONDS
+
 
 def block_rows(row_bytes: int) -> int:
     """How many rows a block should have, where the format leaves a choice."""
@@ -36,6 +55,14 @@ class Block:
     weights: Array | None = None
     ids: Mapping[str, Array] = field(default_factory=dict)
 
+    def labelling(self, values: Any, rows: slice, ids: bool = True) -> "Block":
+        """Other values, with the weights and, if asked, the ids of these of its rows."""
+        return Block(
+            values,
+            None if self.weights is None else self.weights[rows],
+            {name: column[rows] for name, column in self.ids.items() if ids},
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class Layout:
@@ -52,6 +79,8 @@ class Layout:
     """Rough bytes of blocks per second on one core. Infinite if they are already in memory."""
     library_bytes: int = 0
     """Memory that the format's libraries take, once per process."""
+    start_seconds: float = 0.0
+    """The wait at the start of each run, which reading ahead cannot hide."""
 
     @classmethod
     def regular(cls, n_rows: int, band_rows: int, read_bytes: int, **rest: Any) -> "Layout":
@@ -104,6 +133,10 @@ class Source:
         over it must decode each stored byte once, however large that makes `read_bytes`.
         """
         return None
+
+    def labels(self) -> Block | None:
+        """Every row's weights and ids, with None for values, if that needs no pass."""
+        return None if self.schema.weighted or self.schema.ids else Block(None)
 
     def first_row(self, band: int) -> int:
         """The row at which a band starts; 0 while the rows are not yet counted."""

@@ -7,8 +7,7 @@ from typing import Any
 
 from bigpca.errors import DataError
 from bigpca.schema import Schema
-from bigpca.sources.base import Block, Layout, Run, Source
-from bigpca.sources.memory import row_bytes
+from bigpca.sources.base import Block, Layout, Run, Source, row_bytes
 
 # Dask's default chunk size, assumed for a band whose rows are not yet counted.
 _UNCOUNTED_BAND_BYTES = 128 * 2**20

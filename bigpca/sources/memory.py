@@ -13,6 +13,7 @@ import numpy as np
 from bigpca.errors import DataError
 from bigpca.schema import Array, Axis, Features, Schema, check_real
 from bigpca.sources.base import Block, Layout, Source, block_rows
+from bigpca.sources.chunked.reader import native
 from bigpca.sources.sparse import csr
 
 # Rough bytes per second for rows that must be copied, and for rows gathered from CSC.
@@ -37,16 +38,8 @@ def _is_masked(values: Any) -> bool:
 
 def block_dtype(values: Any) -> np.dtype[Any]:
     """The type of an array's blocks: in this machine's byte order, and able to hold its gaps."""
-    dtype: np.dtype[Any] = values.dtype if values.dtype.isnative else values.dtype.newbyteorder()
+    dtype = native(values.dtype)
     return np.result_type(dtype, np.float32) if _is_masked(values) else dtype
-
-
-def row_bytes(schema: Schema) -> int:
-    """The bytes of an average row of a block."""
-    d, entry = schema.features.size, schema.dtype.itemsize
-    return (
-        max(1, d * entry) if schema.density is None else 4 + int(d * schema.density * (entry + 4))
-    )
 
 
 def as_rows(values: Any) -> Any:
@@ -203,7 +196,7 @@ class MemorySource(Source):
         weights: Array | None = None,
         ids: Mapping[str, Array] = {},
     ) -> None:
-        self.name, self._weights, self._ids = name, weights, ids
+        self.name, self._labels = name, Block(None, weights, ids)
         rows = self._rows = _Sparse(values, name) if is_sparse(values) else _Dense(values)
         self.layout = rows.layout()
         self.schema = replace(
@@ -215,11 +208,10 @@ class MemorySource(Source):
         step = 1 if self.layout.read_bytes else max(stop - start, 1)
         edges = [self.first_row(band) for band in range(start, stop + 1, step)]
         for values, (first, last) in zip(self._rows.cut(edges), pairwise(edges), strict=True):
-            yield Block(
-                values,
-                None if self._weights is None else self._weights[first:last],
-                {name: column[first:last] for name, column in self._ids.items()} if ids else {},
-            )
+            yield self._labels.labelling(values, slice(first, last), ids)
+
+    def labels(self) -> Block:
+        return self._labels
 
     def transposed(self) -> Source | None:
         columns = self._rows.transposed()

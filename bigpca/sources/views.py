@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from bigpca.errors import DataError, UsageError
-from bigpca.schema import Array, Features, Schema, check_real
-from bigpca.sources.base import Block, Layout, Run, Source, block_rows
-from bigpca.sources.memory import as_rows, is_sparse, row_bytes
+from bigpca.schema import Array, Features, Schema, check_feature_weights, check_real
+from bigpca.sources.base import Block, Layout, Run, Source, block_rows, row_bytes
+from bigpca.sources.memory import as_rows, is_sparse
 from bigpca.sources.sparse.csr import row_range
 
 # Bytes per second at which one core gathers columns.
@@ -44,6 +44,9 @@ class View(Source):
     def transposed(self) -> Source | None:
         return self.inner.transposed() if self._edit is None else None
 
+    def labels(self) -> Block | None:
+        return self.inner.labels()
+
 
 def _edited(edit: Edit, run: Run, *parts: Any) -> Iterator[Block]:
     return edit(run(*parts))
@@ -54,11 +57,8 @@ def rows_of(block: Block, start: int, stop: int) -> Block:
     values = block.values
     if start == 0 and stop >= values.shape[0]:
         return block
-    return Block(
-        row_range(values, start, stop) if is_sparse(values) else values[start:stop],
-        None if block.weights is None else block.weights[start:stop],
-        {name: ids[start:stop] for name, ids in block.ids.items()},
-    )
+    part = row_range(values, start, stop) if is_sparse(values) else values[start:stop]
+    return block.labelling(part, slice(start, stop))
 
 
 def _row_count(source: Source) -> int:
@@ -76,9 +76,8 @@ def counted(source: Source, rows_per_band: Sequence[int] | Array) -> Source:
 
 
 def _with_bands(layout: Layout, rows: Sequence[int] | Array) -> Layout:
-    return Layout.uneven(
-        rows, layout.read_bytes, read_rate=layout.read_rate, library_bytes=layout.library_bytes
-    )
+    bands = Layout.uneven(rows, layout.read_bytes)
+    return replace(layout, n_bands=bands.n_bands, band_rows=bands.band_rows, offsets=bands.offsets)
 
 
 class _Weighted(View):
@@ -110,6 +109,12 @@ class _Weighted(View):
         return partial(
             _weighted, run, weights[first : self.first_row(stop)] if weights.ndim else weights
         )
+
+    def labels(self) -> Block | None:
+        n = self.schema.n_rows
+        if self._chunks is not None or n is None or (labels := self.inner.labels()) is None:
+            return None
+        return replace(labels, weights=np.broadcast_to(self._weights.astype(np.float64), n))
 
 
 def _weighted_by_parts(run: Run, count: int, skip: int, *parts: Any) -> Iterator[Block]:
@@ -171,11 +176,7 @@ def with_feature_weights(source: Source, weights: Any) -> Source:
             f"shape {features.shape}. Give one weight for each feature."
         )
     flat = given.astype(np.float64).ravel()
-    if (bad := np.flatnonzero(~(np.isfinite(flat) & (flat >= 0)))).size:
-        raise DataError(
-            f"feature_weights is {flat[bad[0]]} for feature {features.describe(int(bad[0]))}. "
-            "Give finite weights of 0 or more."
-        )
+    check_feature_weights(flat, features, "feature_weights")
     return View(source, replace(source.schema, feature_weights=flat))
 
 
@@ -233,7 +234,7 @@ class _Tail(View):
         if edges is None:
             edges = np.minimum(np.arange(layout.n_bands + 1) * layout.band_rows, n)
         self._band = int(np.searchsorted(edges, row, side="right")) - 1
-        self._skip = row - int(edges[self._band])
+        self._row, self._skip = row, row - int(edges[self._band])
         rows = np.diff(np.maximum(edges[self._band :], row))
         super().__init__(inner, replace(inner.schema, n_rows=n - row), _with_bands(layout, rows))
 
@@ -246,6 +247,10 @@ class _Tail(View):
 
     def transposed(self) -> None:
         return None
+
+    def labels(self) -> Block | None:
+        labels = self.inner.labels()
+        return labels and labels.labelling(None, slice(self._row, None))
 
 
 def _skipping(skip: int, blocks: Iterator[Block]) -> Iterator[Block]:

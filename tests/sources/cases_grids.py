@@ -44,6 +44,13 @@ def still_in_its_file(matrix, folder):
     return xr.open_dataset(path, engine="h5netcdf"), {}
 
 
+def opened_zarr(**options):
+    def case(matrix, folder):
+        return xr.open_zarr(as_zarr(3)(matrix, folder)[0], consolidated=False, **options), {}
+
+    return case
+
+
 def plain_hdf5(matrix, folder):
     with h5py.File(folder / "x.h5", "w") as file:
         file.create_dataset("run/x", data=matrix.astype(">f8"))
@@ -58,6 +65,8 @@ CASES = {
     ),
     "dask": lambda matrix, folder: (dataset(matrix).chunk(time=700, lon=3), {}),
     "still-in-its-file": still_in_its_file,
+    "open-zarr": opened_zarr(),
+    "open-zarr-without-dask": opened_zarr(chunks=None),
     "zarr-v2": as_zarr(2),
     "zarr-v3": as_zarr(3),
     "netcdf4": as_netcdf("h5netcdf", zlib=True, chunksizes=(200, 2, 4)),

@@ -59,6 +59,11 @@ def csv_semicolons(matrix, folder):
     return folder / "de.csv.gz", {}
 
 
+def csv_glob(matrix, folder):
+    dd.from_pandas(labelled(matrix), npartitions=3).to_csv(folder / "part-*.csv")
+    return folder / "part-*.csv", {}
+
+
 def tsv_without_names(matrix, folder):
     np.savetxt(folder / "bare.tsv", matrix, delimiter="\t")
     return folder / "bare.tsv", {}
@@ -75,6 +80,7 @@ CASES = {
         pandas_frame,
         dask_frame,
         csv_plain,
+        csv_glob,
         csv_semicolons,
         tsv_without_names,
     )

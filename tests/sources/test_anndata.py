@@ -174,7 +174,13 @@ def test_damaged_files_are_named(tmp_path):
         opened(tmp_path / "y.h5ad")
 
 
-@pytest.mark.parametrize("key", ["X/data", "X/indices", "X/indptr", "obs/weight", "obs/_index"])
+@pytest.mark.parametrize(
+    "key",
+    [
+        *("X/data", "X/indices", "X/indptr", "obs/weight", "obs/_index", "obs/barcode"),
+        *("obs/batch/codes", "obs/batch/categories"),
+    ],
+)
 def test_a_lost_chunk_is_refused(tmp_path, key):
     path = zarr_v2(example(), tmp_path)
     # Newer versions of anndata keep the names one level down.

@@ -116,6 +116,18 @@ def test_ids_and_weights_stay_with_their_rows(source):
     np.testing.assert_array_equal(whole.weights, by_band.weights)
 
 
+def test_labels_are_those_of_the_blocks(source):
+    labels, whole = source.labels(), read(source)
+    if labels is None:
+        assert not source.in_memory
+        assert whole.ids or whole.weights is not None
+        return
+    np.testing.assert_array_equal(labels.weights, whole.weights)
+    assert labels.ids.keys() == whole.ids.keys()
+    for name, ids in whole.ids.items():
+        np.testing.assert_array_equal(labels.ids[name], ids, strict=True)
+
+
 def test_reading_stays_within_read_bytes(source):
     check_memory(source)
 

@@ -174,7 +174,7 @@ def test_a_url_is_read_without_showing_its_query(tmp_path):
         root = f"http://127.0.0.1:{server.server_port}"
         try:
             source = opened(f"{root}/t.csv?token=secret")
-            with pytest.raises(DataError, match=r"no file at .*/no\.csv\. Check"):
+            with pytest.raises(DataError, match=r"/no\.csv does not exist\. Check"):
                 opened(f"{root}/no.csv?token=secret")
         finally:
             server.shutdown()
@@ -193,3 +193,17 @@ def test_the_file_is_parsed_once_into_a_copy_that_goes_with_the_source(load, tmp
     del source
     gc.collect()
     assert not list(scratch.iterdir())
+
+
+def test_the_files_of_a_glob_are_matched_by_column_name(tmp_path):
+    (tmp_path / "2.csv").write_text("id,a,b\n1,1.5,\n2,2.5,\n")
+    (tmp_path / "10.csv").write_text("b;id;a\n7,5;x;3,5\n8,5;y;4,5\n")
+    rows = read(opened(tmp_path / "*.csv"))
+    np.testing.assert_array_equal(rows.values.T, [[1.5, 2.5, 3.5, 4.5], [np.nan, np.nan, 7.5, 8.5]])
+    assert rows.ids["id"].tolist() == ["1", "2", "x", "y"]
+    (tmp_path / "11.csv").write_text("id,a,b,c\n1,1.5,2,3\n2,2.5,4,5\n")
+    with pytest.raises(DataError, match=r"11\.csv and .* differ in the columns c"):
+        opened(tmp_path / "*.csv")
+    assert opened(tmp_path / "*.csv", exclude="c").schema.n_rows == 6
+    with pytest.raises(DataError, match="no CSV file"):
+        opened(tmp_path / "*.tsv")

@@ -13,7 +13,6 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from bigpca.errors import DataError, UsageError
-from bigpca.sources.formats import parquet
 from tests.sources.catalog import blocks, opened, read
 
 
@@ -184,12 +183,11 @@ def test_a_url_is_read_like_a_path(tmp_path):
 
 
 @pytest.mark.parametrize("listed", [True, False])
-def test_one_large_row_group_is_shared_out_and_streamed(save, monkeypatch, listed):
-    monkeypatch.setattr(parquet, "CPU_COUNT", 3)
+def test_one_large_row_group_is_decoded_once_and_streamed(save, listed):
     matrix = np.random.default_rng(0).random((1_000_000, 8))
     vectors = {"v": pa.FixedSizeListArray.from_arrays(matrix.ravel(), 8)}
     source = opened(save(vectors if listed else dict(zip("abcdefgh", matrix.T, strict=True))))
-    assert source.layout.n_bands == 3
+    assert source.layout.n_bands == 1
     assert_array_equal(read(source).values, matrix)
     before = pa.total_allocated_bytes()
     held = max(pa.total_allocated_bytes() for _ in blocks(source)) - before
@@ -220,3 +218,21 @@ def test_a_glob_may_match_folders_and_links_to_them(save, tmp_path):
     save({"x": [2]}, "elsewhere/part-0.parquet")
     (tmp_path / "a.parquet" / "z").symlink_to(tmp_path / "elsewhere")
     assert_array_equal(read(opened(f"{tmp_path}/*.parquet")).values, [[1], [2]])
+
+
+def test_a_glob_may_match_partitions(save, tmp_path):
+    for year in (2020, 2021):
+        save({"x": [year / 2]}, f"year={year}/part.parquet")
+    save({"x": [0.0]}, "other/part.parquet")
+    rows = read(opened(f"{tmp_path}/year=*"))
+    assert_array_equal(rows.values, [[1010], [1010.5]])
+    assert_array_equal(rows.ids["year"], [2020, 2021])
+
+
+def test_a_local_folder_is_recognised_without_fsspec(save, tmp_path):
+    save({"x": [1.0]}, "a/b/c/d/e/part.parquet")
+    code = (
+        "import sys; from bigpca.sources import open_source\n"
+        "open_source(sys.argv[1]); sys.exit('fsspec' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", code, tmp_path]).returncode == 0

@@ -73,7 +73,7 @@ def test_feature_weights_may_have_the_shape_of_the_grid():
     assert source.transposed().schema.n_rows == 4
 
 
-@pytest.mark.parametrize("weights", [[1, 1, 1], [1, -1, 1, 1], [1, np.nan, 1, 1], [np.inf] * 4])
+@pytest.mark.parametrize("weights", [[1, 1, 1], [1, -1, 1, 1], [np.nan] * 4, [np.inf] * 4])
 def test_unsuitable_feature_weights_are_refused(weights):
     with pytest.raises(DataError, match="feature_weights"):
         views.with_feature_weights(opened(X), weights)
@@ -126,3 +126,11 @@ def test_counting_keeps_earlier_views_and_allows_new_ones():
     found = read(views.from_row(views.with_sample_weight(source, W[25:]), 5))
     np.testing.assert_array_equal(found.values, X[30:])
     np.testing.assert_array_equal(found.weights, W[30:])
+
+
+def test_views_pass_labels_on(source):
+    view = views.aligned(views.with_sample_weight(source, W), Features.named(["gene3", "gene0"]))
+    labels = views.from_row(view, 7).labels()
+    np.testing.assert_array_equal(labels.weights, W[7:])
+    assert labels.ids["cell"].tolist() == [f"cell{i}" for i in range(7, len(X))]
+    assert views.with_sample_weight(source, da.from_array(W)).labels() is None

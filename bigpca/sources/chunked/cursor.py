@@ -3,14 +3,12 @@
 import numpy as np
 
 from bigpca.schema import Array
+from bigpca.sources.base import TEXT_BYTES
 from bigpca.sources.chunked.reader import Buffer, Reader
 
 # Entries in a window: enough to hide the cost of a read, few enough to stay in the cache.
 _WINDOW = 2**18
 _TEXT_WINDOW = 2**12
-
-# A short Python string and its pointer.
-TEXT_BYTES = 100
 
 
 def _window(array: Reader) -> int:

@@ -1,9 +1,11 @@
 """The arrays of numbers and text stored in an HDF5 file."""
 
+import gc
 import math
+import threading
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,13 +13,38 @@ import numpy as np
 
 from bigpca.errors import DataError, require
 from bigpca.schema import Array
-from bigpca.sources.chunked.ranges import reaching
 from bigpca.sources.chunked.reader import Buffer, Reader, Region, Shape, extent, native
+from bigpca.sources.files import KEPT_BLOCKS, RemoteFile, reaching
 from bigpca.storage.location import Location
 
 # HDF5 makes many small reads, which a remote file serves from a few cached blocks.
 _REMOTE_BLOCK_BYTES = 2**20
-_REMOTE_BLOCKS = 4
+
+
+class _CollectorPause:
+    """Keeps the garbage collector off the thread that makes requests, while h5py waits for one.
+
+    h5py holds its one lock as it waits, and needs that lock to free an object: a deadlock.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._users, self._was_on = threading.Lock(), 0, False
+
+    def __enter__(self) -> None:
+        with self._lock:
+            self._was_on = self._was_on if self._users else gc.isenabled()
+            self._users += 1
+            gc.disable()
+
+    def __exit__(self, *failure: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if self._was_on and not self._users:
+                gc.enable()
+        gc.collect(1)  # Pauses may overlap for a whole pass.
+
+
+_COLLECTOR_PAUSE = _CollectorPause()
 
 
 @dataclass(frozen=True)
@@ -33,21 +60,16 @@ class Hdf5Tree:
         h5py, location = require("h5py", "hdf5"), self.location
         with ExitStack() as stack:
             with self.explaining("the file"):
-                file = location.path
+                file: Any = location.url
                 if not location.is_local:
-                    cache = {
-                        "cache_type": "blockcache",
-                        "cache_options": {"maxblocks": _REMOTE_BLOCKS},
-                    }
-                    file = location.fs.open(file, "rb", block_size=_REMOTE_BLOCK_BYTES, **cache)
-                    stack.enter_context(file)
+                    file = RemoteFile(location, _REMOTE_BLOCK_BYTES)
                 # Reads take whole chunks, so a chunk cache would only add a copy.
                 opened = stack.enter_context(h5py.File(file, "r", rdcc_nbytes=0))
             yield opened
 
     @contextmanager
     def explaining(self, what: str) -> Iterator[None]:
-        with reaching(self.location):
+        with reaching(self.location), nullcontext() if self.location.is_local else _COLLECTOR_PAUSE:
             try:
                 yield
             except (OSError, RuntimeError, KeyError, UnicodeError, zlib.error) as error:
@@ -83,8 +105,11 @@ class _Hdf5Array(Reader):
         return 3e8 if self._filtered else 3e9
 
     def held_bytes(self, shape: Shape) -> int:
-        cached = 0 if self._tree.location.is_local else 3 * _REMOTE_BLOCKS * _REMOTE_BLOCK_BYTES
-        return (math.prod(shape) + 3 * math.prod(self.chunks)) * self.dtype.itemsize + cached
+        held = (math.prod(shape) + 3 * math.prod(self.chunks)) * self.dtype.itemsize
+        # A response arrives in pieces and is joined, before it is copied to its place.
+        return (
+            held if self._tree.location.is_local else 3 * (held + KEPT_BLOCKS * _REMOTE_BLOCK_BYTES)
+        )
 
     def scan(self, regions: Iterable[Region]) -> Iterator[Array]:
         buffer = Buffer()

@@ -8,24 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from bigpca.schema import Array, Features, Schema
-from bigpca.sources.base import Block, Layout, Source, block_rows
+from bigpca.schema import Array, Features, Schema, spread
+from bigpca.sources.base import TEXT_BYTES, Block, Layout, Source, block_rows, start_seconds
 from bigpca.sources.chunked.reader import Reader, Region, Shape, extent
 from bigpca.storage.location import Location
 
 # Each slab of columns updates a whole Gram matrix, which only a wide slab pays for.
 _SLAB_COLUMNS = 4096
 _SLAB_BYTES = 24 * 2**20
-
-# A short Python string and its pointer, as a library decodes it and as it is passed on.
-_LABEL_BYTES = 200
-
-
-def spread(values: Array, axes: Shape, shape: Shape) -> Array:
-    """Flat values for a grid of this shape, from an array that spans these of its axes."""
-    lacking = tuple(axis for axis in range(len(shape)) if axis not in axes)
-    aligned = np.expand_dims(values.transpose(np.argsort(axes)), lacking)
-    return np.broadcast_to(aligned, shape).flatten()
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +40,8 @@ class PerRow:
     def held_bytes(self, shape: Shape) -> int:
         sizes = zip(self.axes, self.reader.grain, self.reader.shape, strict=True)
         window = tuple(min(shape[axis] + 2 * grain, size) for axis, grain, size in sizes)
-        entry = _LABEL_BYTES if self.reader.dtype == object else self.reader.dtype.itemsize
+        # Text is held as a library decodes it, and as it is passed on.
+        entry = 2 * TEXT_BYTES if self.reader.dtype == object else self.reader.dtype.itemsize
         entries = math.prod(window) + math.prod(self.reader.grain) + 2 * math.prod(shape)
         return self.reader.held_bytes(window) + entry * entries
 
@@ -125,7 +116,12 @@ class SlabSource(Source):
         columns = [column for column in (self.weights, *self.ids.values()) if column]
         held += sum(column.held_bytes(step) for column in columns)
         libraries = max(part.library_bytes for part in (reader, *(c.reader for c in columns)))
-        self.layout = self._bands.layout(held, read_rate=reader.rate, library_bytes=libraries)
+        self.layout = self._bands.layout(
+            held,
+            read_rate=reader.rate,
+            library_bytes=libraries,
+            start_seconds=start_seconds(self.files),
+        )
 
     def _stored(self, rows: Region) -> Region:
         parts = dict(zip(self.row_axes, rows, strict=True))
@@ -145,6 +141,11 @@ class SlabSource(Source):
                 next(weights),
                 {name: next(column) for name, column in labels.items()},
             )
+
+    def labels(self) -> Block:
+        rows = [tuple(slice(0, self.reader.shape[axis]) for axis in self.row_axes)]
+        ids = {name: next(column.scan(rows)) for name, column in self.ids.items()}
+        return Block(None, next(self.weights.scan(rows)) if self.weights else None, ids)
 
     def transposed(self) -> Source:
         n, dtype = self.schema.n_rows or 0, self.schema.dtype

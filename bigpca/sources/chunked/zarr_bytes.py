@@ -1,10 +1,8 @@
 """Fetching the stored bytes of Zarr chunks. Only `FileNotFoundError` means that a key is absent."""
 
 import os
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from zarr.abc.store import RangeByteRequest, SuffixByteRequest
@@ -16,8 +14,6 @@ from bigpca.errors import DataError
 from bigpca.schema import Array
 from bigpca.sources.chunked.reader import Buffer
 from bigpca.storage.location import Location
-
-T = TypeVar("T")
 
 Fetch = Callable[[str, int, int | None], Array]
 """Takes a key, an offset (from the end if negative) and a size (None for the whole value)."""
@@ -71,18 +67,3 @@ def from_store(folder: StorePath, key: str, start: int, size: int | None) -> Arr
     if found is None:
         raise FileNotFoundError(key)
     return found.as_numpy_array().view(np.uint8)
-
-
-def prefetch(work: Callable[[T], Any], items: Iterable[T], depth: int) -> Iterator[Any]:
-    """`map(work, items)`, with up to `depth` further items under way."""
-    pool = ThreadPoolExecutor(depth, "bigpca-prefetch")
-    waiting: deque[Future[Any]] = deque()
-    try:
-        for item in items:
-            waiting.append(pool.submit(work, item))
-            if len(waiting) > depth:
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)

@@ -15,6 +15,7 @@ from zarr.storage import StorePath
 
 from bigpca.errors import BigPCAError, DataError
 from bigpca.schema import Array
+from bigpca.sources.ahead import prefetch
 from bigpca.sources.chunked import zarr_bytes, zarr_codecs
 from bigpca.sources.chunked.reader import Buffer, Reader, Region, Shape, extent, native
 from bigpca.sources.chunked.zarr_codecs import Codec, PlainCodec, ShardIndex, ZarrCodec, check_size
@@ -179,7 +180,7 @@ class _Scan:
         if reader.depth:
             regions, ahead = tee(regions)
             chunks = (piece.chunk for region in ahead for piece in reader.pieces(region))
-            fetched = zarr_bytes.prefetch(self._stored, chunks, reader.depth)
+            fetched = prefetch(self._stored, chunks, reader.depth)
         for region in regions:
             out = space(extent(region))
             for piece in reader.pieces(region):

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from bigpca.errors import DataError
-from bigpca.schema import Features, Id
+from bigpca.schema import Features, Id, shown
 from bigpca.settings import Reading
-from bigpca.sources.base import Block, Run, Source
+from bigpca.sources.base import Block, Run, Source, start_seconds
 from bigpca.sources.chunked.hdf5 import Hdf5Tree
 from bigpca.sources.chunked.reader import Reader
 from bigpca.sources.chunked.slabs import SlabSource
@@ -54,6 +54,10 @@ class _Annotated(View):
         labels = {key: column.between(*rows) for key, column in self._ids.items() if ids}
         weight = self._weight and self._weight.between(*rows)
         return partial(_annotated, run, rows, self.layout.band_rows, labels, weight)
+
+    def labels(self) -> Block:
+        ids = {key: column.read_all() for key, column in self._ids.items()}
+        return Block(None, self._weight.read_all() if self._weight else None, ids)
 
 
 def _annotated(
@@ -101,7 +105,7 @@ def _check_choice(name: str, layer: str | None, has_x: bool, layers: list[str]) 
     if layer in layers or (layer is None and has_x):
         return
     lacks = "no X" if layer is None else f"no layer {layer!r}"
-    remedy = f"Set layer to one of: {', '.join(sorted(layers))}." if layers else "It has no layers."
+    remedy = f"Set layer to one of: {shown(sorted(layers))}." if layers else "It has no layers."
     raise DataError(f"{name} has {lacks}. {remedy}" + " Leave out layer to read X." * has_x)
 
 
@@ -129,8 +133,8 @@ def _from_group(
     try:
         layers = list(group["layers"]) if "layers" in group else []
         has_x = "X" in group and group["X"].attrs.get("encoding-type") != "null"
-        obs = stored_frame(group["obs"], reader, f"{name}/obs", reading.sample_weight)
-        var = stored_frame(group["var"], reader, f"{name}/var", reading.feature_mask)
+        obs = stored_frame(group["obs"], reader, f"{name}/obs")
+        var = stored_frame(group["var"], reader, f"{name}/var")
         _check_choice(name, reading.layer, has_x, layers)
         key = "X" if reading.layer is None else f"layers/{reading.layer}"
         matrix = _stored_matrix(group[key], reader, f"{name}/{key}")
@@ -142,8 +146,9 @@ def _from_group(
 
 
 def _placed(matrix: Source, location: Location | None) -> Source:
-    placed = View(matrix, matrix.schema)
-    placed.files, placed.in_memory = (location,) if location else (), location is None
+    files = (location,) if location else ()
+    placed = View(matrix, matrix.schema, replace(matrix.layout, start_seconds=start_seconds(files)))
+    placed.files, placed.in_memory = files, not files
     return placed
 
 

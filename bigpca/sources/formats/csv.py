@@ -1,23 +1,25 @@
-"""CSV and TSV files, parsed once into a temporary Parquet file that every pass then reads."""
+"""CSV and TSV files, parsed once into temporary Parquet files that every pass then reads."""
 
 import io
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from bigpca.errors import DataError
-from bigpca.schema import Features
+from bigpca.schema import Features, shown
 from bigpca.settings import Reading
 from bigpca.sources.base import Source
+from bigpca.sources.files import is_glob
 from bigpca.sources.formats.parquet import ParquetSource
 from bigpca.sources.tables.arrow import TEXT, write_batches
-from bigpca.sources.tables.columns import Kind, assign_roles, named_numeric
-from bigpca.sources.tables.dialect import detect_dialect
+from bigpca.sources.tables.columns import Kind, Roles, assign_roles, named_numeric
+from bigpca.sources.tables.dialect import Dialect, detect_dialect
 from bigpca.sources.tables.footer import read_footer
-from bigpca.sources.tables.heading import find_heading
+from bigpca.sources.tables.heading import Heading, find_heading
+from bigpca.sources.tables.listing import list_files
 from bigpca.sources.tables.rows import RowParser
 from bigpca.sources.tables.streams import open_text
 from bigpca.storage.location import Location
@@ -54,33 +56,66 @@ class CsvSource(ParquetSource):
     scratch: Scratch
 
 
-def load(data: Location, reading: Reading) -> Source:
-    table, lines = str(data), _sample(data)
-    text = "".join(lines)
-    dialect = detect_dialect(text, reading.delimiter)
-    heading = find_heading(dialect.rows(text), reading.header, table)
-    asked: dict[str, Kind] = dict.fromkeys(heading.kinds.keys() & named_numeric(reading), "number")
-    roles = assign_roles(heading.kinds | asked, reading, table)
-    parser = RowParser(table, dialect, heading, roles, reading.decimal)
-    block_bytes = max(_TEXT_BLOCK_BYTES, _LINES_PER_BLOCK * max(map(len, lines)))
-    scratch = Scratch()
-    copy = scratch.folder / "rows.parquet"
-    try:
-        batches = _parsed(data, parser, block_bytes)
+@dataclass(frozen=True)
+class _File:
+    """What the first lines of a file show."""
+
+    location: Location
+    dialect: Dialect
+    heading: Heading
+    block_bytes: int
+
+    @classmethod
+    def of(cls, reading: Reading, location: Location) -> "_File":
+        lines = _sample(location)
+        text = "".join(lines)
+        dialect = detect_dialect(text, reading.delimiter)
+        heading = find_heading(dialect.rows(text), reading.header, str(location))
+        block_bytes = max(_TEXT_BLOCK_BYTES, _LINES_PER_BLOCK * max(map(len, lines)))
+        return cls(location, dialect, heading, block_bytes)
+
+    def parse(self, roles: Roles, decimal: str | None, copy: Location) -> RowParser:
+        parser = RowParser(str(self.location), self.dialect, self.heading, roles, decimal)
+        batches = self._batches(parser)
         first = next(batches)
         write_batches(chain([first], batches), first.schema, copy, _GROUP_BYTES, roles.ids)
+        return parser
+
+    def _batches(self, parser: RowParser) -> Iterator[Any]:
+        with open_text(self.location) as stream:
+            yield from parser.batches(stream, self.block_bytes)
+
+
+def _kinds(files: list[_File], reading: Reading) -> dict[str, Kind]:
+    """The columns. One that is numeric in any file is, so that no feature is lost quietly."""
+    kinds = dict(files[0].heading.kinds)
+    for file in files:
+        if odd := (kinds.keys() ^ file.heading.kinds.keys()) - set(reading.exclude):
+            raise DataError(
+                f"{file.location} and {files[0].location} differ in the columns "
+                f"{shown(sorted(odd))}. Correct the files, or name these in --exclude."
+            )
+        kinds |= {name: kind for name, kind in file.heading.kinds.items() if kind == "number"}
+    return kinds | dict.fromkeys(kinds.keys() & named_numeric(reading), "number")
+
+
+def load(data: Location, reading: Reading) -> Source:
+    places = tuple(list_files(data, "CSV")) if is_glob(data) else (data,)
+    files = [_File.of(reading, place) for place in places]
+    roles = assign_roles(_kinds(files, reading), reading, str(data))
+    scratch = Scratch()
+    copies = {scratch.folder / f"{i}.parquet": file for i, file in enumerate(files)}
+    try:
+        parsers = [file.parse(roles, reading.decimal, copy) for copy, file in copies.items()]
     except BaseException:
         scratch.close()
         raise
-    ids = {name: np.dtype(np.int64) if name in parser.whole_ids else TEXT for name in roles.ids}
-    source = CsvSource(table, [read_footer(copy, {})], parser.stored, ids)
-    source.scratch, source.files = scratch, (data,)
+    whole = set.intersection(*(parser.whole_ids for parser in parsers))
+    ids = {name: np.dtype(np.int64) if name in whole else TEXT for name in roles.ids}
+    footers = [read_footer(copy, {}) for copy in copies]
+    source = CsvSource(str(data), footers, parsers[0].stored, ids)
+    source.scratch, source.files = scratch, places
     source.layout = replace(source.layout, library_bytes=_LIBRARY_BYTES)
-    if heading.named:
+    if files[0].heading.named:
         source.schema = replace(source.schema, features=Features.named(roles.features))
     return source
-
-
-def _parsed(data: Location, parser: RowParser, block_bytes: int) -> Iterator[Any]:
-    with open_text(data) as stream:
-        yield from parser.batches(stream, block_bytes)

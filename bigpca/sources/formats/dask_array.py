@@ -12,9 +12,9 @@ import numpy as np
 from bigpca.errors import DataError
 from bigpca.schema import Features, Schema
 from bigpca.settings import Reading
-from bigpca.sources.base import Block, Run, Source, block_rows
+from bigpca.sources.base import Block, Run, Source, block_rows, row_bytes
 from bigpca.sources.lazy import LazySource
-from bigpca.sources.memory import as_rows, block_dtype, is_sparse, plain_schema, row_bytes
+from bigpca.sources.memory import as_rows, block_dtype, is_sparse, plain_schema
 
 # Only computing the blocks could tell their density, so this is a guess: typical of the cell
 # counts that most sparse Dask arrays hold. It steers the plan and never the result.
@@ -132,14 +132,14 @@ def _stacked(pieces: list[Any]) -> Block:
     return Block(np.concatenate(pieces))
 
 
-def _zarr_behind(array: Any) -> Any:
-    """The Zarr array of which this is a plain, whole reading; else None."""
+def array_behind(array: Any) -> Any:
+    """The array-like object of which this is a plain, whole reading; else None."""
     from dask.array.core import getter
     from dask.layers import ArraySliceDep
 
     layer = array.dask.layers.get(array.name) if hasattr(array.dask, "layers") else None
     task = getattr(layer, "task", None)
-    if "zarr" not in sys.modules or getattr(task, "func", None) is not getter:
+    if getattr(task, "func", None) is not getter:
         return None
     slicers = list(layer.io_deps.values())  # type: ignore[union-attr]
     (stored, _), *rest = layer.indices  # type: ignore[union-attr]
@@ -147,11 +147,11 @@ def _zarr_behind(array: Any) -> Any:
         stored = array.dask.layers.get(stored.key, {}).get(stored.key)
     stored = getattr(stored, "value", stored)
     plain = (
-        type(stored) is sys.modules["zarr"].Array
-        and len(rest) == len(slicers) == 1
+        len(rest) == len(slicers) == 1
         and type(slicers[0]) is ArraySliceDep
         and slicers[0].chunks == array.chunks
-        and (stored.shape, stored.dtype) == (array.shape, array.dtype)
+        and getattr(stored, "shape", None) == array.shape
+        and stored.dtype == array.dtype
     )
     return stored if plain else None
 
@@ -174,8 +174,8 @@ def lazy_source(array: Any, name: str = "X") -> Source:
 
 
 def load(data: Any, reading: Reading) -> Source:
-    stored = _zarr_behind(data)
-    if stored is None:
+    stored = array_behind(data) if "zarr" in sys.modules else None
+    if stored is None or type(stored) is not sys.modules["zarr"].Array:
         return lazy_source(data)
     from bigpca.sources.formats import zarr
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bigpca.schema import Array, Features, Id, Schema, check_real
+from bigpca.schema import Array, Features, Id, Schema, check_real, unused_name
 from bigpca.settings import Reading
 from bigpca.sources.base import Block, Source
 from bigpca.sources.lazy import LazySource
@@ -24,7 +24,6 @@ from bigpca.sources.tables.columns import (
     refuse_repeats,
     stray_cell,
     uneven_list,
-    unused_name,
 )
 
 _NAME = "DataFrame"

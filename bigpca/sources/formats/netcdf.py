@@ -11,6 +11,7 @@ from bigpca.schema import Array
 from bigpca.settings import Reading
 from bigpca.sources.base import Source
 from bigpca.sources.chunked.reader import Buffer, Reader, Region, Shape, extent, native
+from bigpca.sources.files import reaching
 from bigpca.sources.grids.conventions import UNWRITTEN, netcdf_attrs
 from bigpca.sources.grids.matrix import open_grid
 from bigpca.sources.grids.variables import Catalog, Variable
@@ -88,10 +89,8 @@ def _classic(location: Location) -> Catalog:
 
 
 def load(data: Location, reading: Reading) -> Source:
-    try:
+    with reaching(data):
         signature = data.read(0, 4)
-    except (FileNotFoundError, IsADirectoryError):
-        raise DataError(f"{data} does not exist, or is not a file. Check the path.") from None
     if not signature.startswith(b"CDF"):
         source: Source = require("bigpca.sources.formats.hdf5", "grids").load(data, reading)
         return source

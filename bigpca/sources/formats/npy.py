@@ -13,8 +13,9 @@ from numpy.lib import format as npy_format
 from bigpca.errors import DataError
 from bigpca.schema import Array, Features, Schema
 from bigpca.settings import Reading
-from bigpca.sources.base import Block, Layout, Source, block_rows
-from bigpca.sources.chunked.ranges import reaching, read_ranges
+from bigpca.sources.base import Block, Layout, Source, block_rows, start_seconds
+from bigpca.sources.chunked.reader import native
+from bigpca.sources.files import reaching, read_ranges
 from bigpca.sources.memory import plain_schema
 from bigpca.storage.location import Location
 
@@ -72,7 +73,9 @@ class NpySource(Source):
         # A remote read arrives as bytes of its own before it is copied to the buffer.
         held = (rows * d * entry + requests * _REQUEST_BYTES) * (1 if local else 3)
         rate = _ACROSS_RATE if across else _ALONG_RATE
-        self.layout = Layout.regular(n, rows, held, read_rate=rate)
+        self.layout = Layout.regular(
+            n, rows, held, read_rate=rate, start_seconds=start_seconds(self.files)
+        )
 
     def read(self, start: int, stop: int, ids: bool) -> Iterator[Block]:
         d = self.schema.features.size
@@ -118,4 +121,4 @@ def load(data: Location, reading: Reading) -> Source:
         )
     grid, length = (shape[1:], n) if fortran else ((n,), d)
     lines = _Lines(data, start, dtype, grid, length)
-    return NpySource(lines, replace(schema, dtype=dtype.newbyteorder("=")), across=fortran)
+    return NpySource(lines, replace(schema, dtype=native(dtype)), across=fortran)

@@ -1,20 +1,19 @@
 """A Parquet file, folder or glob, with a list column or numeric columns."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate, groupby, pairwise
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from dask.system import CPU_COUNT
 
 from bigpca.errors import DataError
 from bigpca.schema import Array, Features, Id, Schema
 from bigpca.settings import Reading
-from bigpca.sources.base import Block, Layout, Run, Source, block_rows
+from bigpca.sources.ahead import one_ahead, side_by_side
+from bigpca.sources.base import TEXT_BYTES, Block, Layout, Run, Source, block_rows, start_seconds
 from bigpca.sources.tables.arrow import TEXT, to_numpy
 from bigpca.sources.tables.columns import Kind, Roles, assign_roles, feature_dtype, uneven_list
 from bigpca.sources.tables.footer import Column, Footer, read_footer
@@ -25,30 +24,21 @@ from bigpca.storage.location import Location
 # Measured: importing pyarrow, and what its allocator keeps in reserve.
 _LIBRARY_BYTES = 90 * 2**20
 
-# The block in use, the next one, and the decoder's copy of it with its levels.
-_BLOCK_COPIES = 5
+# The block in use, the next two, and the decoder's copy of one with its levels.
+_BLOCK_COPIES = 6
 
-# What Python adds to each text id.
-_STRING_BYTES = 64
-
-# Footers at a URL cost a round trip each.
-_FOOTER_THREADS = 16
-
-# Arrow cannot seek in a row group, so each piece of one decodes the rows before it too. With more
-# pieces than this, that decoding is all that is left of the time.
-_MOST_PIECES = 8
+# A run asks for the size of its file, the footer and the first pages, one after another.
+_OPENING_REQUESTS = 3
 
 _FLOAT = np.dtype(np.float64)
 
 
 @dataclass(frozen=True, eq=False)
 class _Band:
-    """Rows `start` to `stop` of a file, which lie in one row group."""
+    """A row group. Arrow cannot seek in one, so a part would decode the rows before it too."""
 
     file: Footer
     group: int
-    start: int
-    stop: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +52,10 @@ class _Decoder:
     batch_rows: int
 
     def blocks(self, bands: Sequence[_Band], ids: bool) -> Iterator[Block]:
+        """Decoded on a thread of their own, which gives a second core to a single row group."""
+        return one_ahead(self._blocks(bands, ids))
+
+    def _blocks(self, bands: Sequence[_Band], ids: bool) -> Iterator[Block]:
         carried = self.id_dtypes if ids else {}
         for file, its_bands in groupby(bands, lambda band: band.file):
             origins = (file.columns[name].origin for name in (*self.roles.numeric, *carried))
@@ -78,20 +72,17 @@ class _Decoder:
         self, file: Footer, bands: Sequence[_Band], stored: list[str]
     ) -> Iterator[tuple[int, Any]]:
         """The batches of consecutive bands, each with its first row in the file."""
-        start, stop = bands[0].start, bands[-1].stop
         groups = range(bands[0].group, bands[-1].group + 1)
-        row = sum(file.group_rows[: groups[0]])
+        row, stop = sum(file.group_rows[: groups.start]), sum(file.group_rows[: groups.stop])
         with open_parquet(file.location) as parquet:
             if parquet.metadata.num_rows != sum(file.group_rows):
                 raise DataError(f"{file.location} changed after it was opened. Run the job again.")
             for batch in parquet.iter_batches(self.batch_rows, groups, stored, use_threads=False):
-                first, last = max(row, start), min(row + len(batch), stop)
-                if first < last:
-                    yield first, batch.slice(first - row, last - first)
+                if len(batch):
+                    yield row, batch
                 row += len(batch)
-                if row >= stop:
-                    return
-        raise DataError(f"{file.location} ends early, at row {row:,}. Restore the file.")
+        if row != stop:
+            raise DataError(f"{file.location} ends early, at row {row:,}. Restore the file.")
 
     def _vectors(self, batch: Any, file: Footer, row: int) -> Array:
         (name,) = self.roles.features
@@ -139,7 +130,7 @@ def _ids(column: Column, batch: Any, row: int, dtype: np.dtype[Any]) -> Array:
 
 
 class ParquetSource(Source):
-    """A band is a row group, or a piece of one that would otherwise keep cores idle."""
+    """The row groups of some files that have the same columns."""
 
     def __init__(
         self, name: str, footers: Sequence[Footer], roles: Roles, ids: Mapping[str, np.dtype[Any]]
@@ -152,13 +143,15 @@ class ParquetSource(Source):
             features = Features.named(roles.features)
         dtype = _values_dtype(footers, roles)
         row_bytes = features.size * max(dtype.itemsize, 4) + max(
-            sum(footer.columns[column].row_bytes + _STRING_BYTES for column in ids)
+            sum(footer.columns[column].row_bytes + TEXT_BYTES for column in ids)
             for footer in footers
         )
         batch_rows = block_rows(row_bytes)
         self._decoder = _Decoder(roles, features.size, dtype, ids, batch_rows)
         n_rows = sum(sum(footer.group_rows) for footer in footers)
-        self._bands = [band for footer in footers for band in _bands(footer, n_rows, batch_rows)]
+        self._bands = [
+            _Band(file, i) for file in footers for i, rows in enumerate(file.group_rows) if rows
+        ]
         self.schema = Schema(
             n_rows,
             features,
@@ -171,9 +164,10 @@ class ParquetSource(Source):
             for footer in footers
         )
         self.layout = Layout.uneven(
-            [band.stop - band.start for band in self._bands],
+            [band.file.group_rows[band.group] for band in self._bands],
             decoders + _BLOCK_COPIES * min(batch_rows, n_rows) * row_bytes,
             library_bytes=_LIBRARY_BYTES,
+            start_seconds=_OPENING_REQUESTS * start_seconds(self.files),
         )
 
     def read(self, start: int, stop: int, ids: bool) -> Iterator[Block]:
@@ -181,16 +175,6 @@ class ParquetSource(Source):
 
     def run(self, start: int, stop: int, ids: bool = False) -> Run:
         return partial(self._decoder.blocks, self._bands[start:stop], ids)
-
-
-def _bands(file: Footer, n_rows: int, batch_rows: int) -> Iterator[_Band]:
-    """Cut a row group that is several cores' share of all the rows, unless it must be fetched."""
-    cores = min(CPU_COUNT, _MOST_PIECES) if file.location.is_local else 1
-    for group, (start, stop) in enumerate(pairwise(accumulate(file.group_rows, initial=0))):
-        if rows := stop - start:
-            pieces = max(1, min(round(cores * rows / n_rows), rows // batch_rows))
-            cuts = (start + rows * piece // pieces for piece in range(pieces + 1))
-            yield from (_Band(file, group, *ends) for ends in pairwise(cuts))
 
 
 def _list_width(file: Footer, name: str) -> int:
@@ -242,11 +226,9 @@ def _check_columns(file: Footer, roles: Roles, kinds: Mapping[str, Kind]) -> Non
 
 
 def load(data: Location, reading: Reading) -> Source:
-    keys = list_files(data)
-    with ThreadPoolExecutor(1 if data.is_local else _FOOTER_THREADS) as pool:
-        footers = [
-            file for file in pool.map(read_footer, keys, keys.values()) if any(file.group_rows)
-        ]
+    keys = list_files(data, "Parquet")
+    footers = side_by_side(lambda file: read_footer(file, keys[file]), keys, [data])
+    footers = [footer for footer in footers if any(footer.group_rows)]
     if not footers:
         raise DataError(f"{data} has no rows. Check the job that wrote it.")
     kinds = _kinds(footers)

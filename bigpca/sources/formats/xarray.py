@@ -1,7 +1,7 @@
 """xarray's DataArray and Dataset: in memory, still in their files, or backed by Dask."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -13,8 +13,8 @@ from bigpca.settings import Reading
 from bigpca.sources import FORMATS, refuse_unused
 from bigpca.sources.base import Block, Run, Source
 from bigpca.sources.chunked.reader import Reader, Region, Shape, native
-from bigpca.sources.chunked.slabs import PerRow, SlabSource
-from bigpca.sources.formats.dask_array import lazy_source
+from bigpca.sources.chunked.slabs import SlabSource
+from bigpca.sources.formats.dask_array import array_behind, lazy_source
 from bigpca.sources.grids.conventions import XARRAY_BYTES, Decoded
 from bigpca.sources.grids.matrix import open_grid
 from bigpca.sources.grids.variables import Catalog, Variable, listed
@@ -24,6 +24,16 @@ from bigpca.storage.location import Location
 # A backend's result, its unpacked copies, and the block before it.
 _BACKEND_COPIES = 5
 _BACKEND_RATE = 4e8
+
+# These pass on the values of their `array`.
+_PLAIN_WRAPPERS = (
+    "CopyOnWriteArray",
+    "ImplicitToExplicitIndexingAdapter",
+    "MemoryCachedArray",
+    "NativeEndiannessArray",
+)
+
+Decode = Callable[[Array], Array]
 
 
 class _Indexed(Reader):
@@ -63,37 +73,61 @@ class _Labelled(View):
 
     def __init__(self, inner: Source, grid: SlabSource) -> None:
         super().__init__(inner, grid.schema)
-        rows = tuple(slice(0, grid.reader.shape[axis]) for axis in grid.row_axes)
-
-        def whole(column: PerRow) -> Array:
-            return next(column.scan([rows]))
-
-        self._weights = whole(grid.weights) if grid.weights else None
-        self._ids = {name: whole(column) for name, column in grid.ids.items()}
-        self.files = grid.files
+        self._labels, self.files = grid.labels(), grid.files
 
     def run(self, start: int, stop: int, ids: bool = False) -> Run:
         rows = slice(self.first_row(start), self.first_row(stop))
-        labels = _part(self._weights, self._ids if ids else {}, rows)
-        return partial(_labelled, self.inner.run(start, stop), *labels)
+        labels = self._labels.labelling(None, rows, ids)
+        return partial(_labelled, self.inner.run(start, stop), labels)
+
+    def labels(self) -> Block:
+        return self._labels
 
 
-def _part(
-    weights: Array | None, ids: Mapping[str, Array], rows: slice
-) -> tuple[Array | None, dict[str, Array]]:
-    return None if weights is None else weights[rows], {name: ids[name][rows] for name in ids}
-
-
-def _labelled(
-    run: Run, weights: Array | None, ids: Mapping[str, Array], *parts: Any
-) -> Iterator[Block]:
+def _labelled(run: Run, labels: Block, *parts: Any) -> Iterator[Block]:
     stop = 0
     for block in run(*parts):
         start, stop = stop, stop + len(block.values)
-        yield Block(block.values, *_part(weights, ids, slice(start, stop)))
+        yield labels.labelling(block.values, slice(start, stop))
 
 
-def _variable(name: str, variable: Any, data: Any) -> Variable:
+def _zarr_view(variable: Any) -> tuple[Any, list[Decode]] | None:
+    """The Zarr array and xarray's decoders, if the variable is certainly all of it, untouched.
+
+    xarray has no public way to ask. A wrapper that is not known here makes the answer no.
+    """
+    data = variable._data if variable.chunks is None else array_behind(variable.data)
+    decoders: list[Decode] = []
+    while (kind := type(data).__name__) != "ZarrArrayWrapper":
+        if kind == "_ElementwiseFunctionArray":
+            decoders.insert(0, data.func)
+        elif kind == "LazilyIndexedArray":
+            keys, shape = data.key.tuple, data.array.shape
+            forwards = all(isinstance(key, slice) and key.step in (None, 1) for key in keys)
+            if not forwards or data.shape != shape:
+                return None
+        elif kind not in _PLAIN_WRAPPERS:
+            return None
+        data = data.array
+    array = data.get_array()
+    numeric = {array.dtype.kind, variable.dtype.kind} <= set("fiu")
+    return (array, decoders) if numeric and array.ndim and array.shape == variable.shape else None
+
+
+def _decoded(stored: Variable, decoders: list[Decode], dtype: np.dtype[Any]) -> Reader:
+    reader = stored.reader()
+    if not decoders:
+        return reader
+    return Decoded(reader, partial(_in_turn, decoders, dtype), reader.shape, dtype, XARRAY_BYTES)
+
+
+def _in_turn(decoders: list[Decode], dtype: np.dtype[Any], values: Array) -> Array:
+    for decode in decoders:
+        values = decode(values)
+    return np.asarray(values, dtype)
+
+
+def _variable(name: str, variable: Any, data: Any, reading: Reading) -> Variable:
     files = () if variable._in_memory else _files(data, variable)
     # Durations, and dates in a model's calendar, travel as the numbers that a file would hold.
     if variable.ndim == 1 and variable.dtype.kind in "Om":
@@ -103,7 +137,13 @@ def _variable(name: str, variable: Any, data: Any) -> Variable:
         variable = xarray.Variable(variable.dims, np.asarray(variable), variable.attrs)
     coordinates = [*listed(variable.attrs, "coordinates"), *map(str, data.coords)]
     attrs = {**variable.attrs, "coordinates": coordinates}
-    dims, reader = tuple(map(str, variable.dims)), partial(_Indexed, variable)
+    dims = tuple(map(str, variable.dims))
+    reader: Callable[[], Reader] = partial(_Indexed, variable)
+    if view := _zarr_view(variable):
+        from bigpca.sources.formats.zarr import array_variable
+
+        stored = array_variable(view[0], reading)
+        reader, files = partial(_decoded, stored, view[1], native(variable.dtype)), stored.files
     return Variable(name, dims, variable.shape, variable.dtype, attrs, reader, files)
 
 
@@ -130,15 +170,15 @@ def load(data: Any, reading: Reading) -> Source:
     stored = {str(name): variable for name, variable in members.items()}
 
     def get(name: str) -> Variable | None:
-        return _variable(name, stored[name], data) if name in stored else None
+        return _variable(name, stored[name], data, reading) if name in stored else None
 
     catalog = Catalog("The Dataset", get, stored.keys, data.attrs)
     if is_array:
         refuse_unused(reading, tuple(set(FORMATS["xarray"].options) - {"variable"}), "a DataArray")
         path, values = "X", data.variable
-        chosen = _variable(str(data.name or path), values, data)
+        chosen = _variable(str(data.name or path), values, data, reading)
     else:
         path, chosen = catalog.choose(reading)
         values = stored[path]
     grid = open_grid(catalog, path, chosen, reading)
-    return grid if values.chunks is None else _lazy(values, grid)
+    return grid if values.chunks is None or _zarr_view(values) else _lazy(values, grid)

@@ -14,11 +14,12 @@ import zarr
 from zarr.core.sync import sync
 from zarr.storage import FsspecStore, LocalStore, StorePath
 
-from bigpca.errors import BigPCAError, DataError, require
+from bigpca.errors import BigPCAError, DataError
 from bigpca.settings import Reading
 from bigpca.sources import FORMATS, refuse_unused
 from bigpca.sources.base import Source
 from bigpca.sources.chunked.zarr_chunks import ChunkReader
+from bigpca.sources.files import absent
 from bigpca.sources.grids.conventions import marks_gap
 from bigpca.sources.grids.matrix import open_grid
 from bigpca.sources.grids.variables import Catalog, Variable
@@ -35,13 +36,13 @@ def load(data: Any, reading: Reading) -> Source:
     place = data if isinstance(data, Location) else _place_of(data.store_path)
     node = _node(place)
     if node is None:
-        raise DataError(_nothing_at(place))
+        raise _nothing_at(place)
     if isinstance(node, zarr.Group) and node.attrs.get("encoding-type") == "anndata":
         refuse_unused(reading, (*FORMATS["AnnData"].options, "absent_chunks"), "AnnData")
-        anndata = require("bigpca.sources.formats.anndata", FORMATS["AnnData"].extra)
-        source: Source = anndata.from_zarr(node, _location(place), reading)
-        return source
-    options = (*FORMATS["xarray"].options, "absent_chunks")
+        from bigpca.sources.formats import anndata
+
+        return anndata.from_zarr(node, _location(place), reading)
+    options = FORMATS["xarray"].options
     if isinstance(node, zarr.Group):
         refuse_unused(reading, options, "a Zarr group that is not AnnData")
         catalog = _catalog(place, node, reading)
@@ -60,6 +61,11 @@ def load(data: Any, reading: Reading) -> Source:
 def array_source(location: Location) -> Source:
     """A plain array, such as a scratch copy."""
     return load(location, Reading())
+
+
+def array_variable(array: Any, reading: Reading) -> Variable:
+    """An array that its owner has open, as the owner sees it."""
+    return _variable(_place_of(array.store_path), array, reading)
 
 
 def _location(place: Place) -> Location | None:
@@ -124,27 +130,32 @@ def _node(place: Place) -> Any:
             return None
 
 
-def _nothing_at(place: Place) -> str:
+def _nothing_at(place: Place) -> DataError:
     if isinstance(place, Location) and not place.exists():
-        return f"{place} does not exist. Check the path."
+        return absent(place)
     endings = ", ".join(row.endings[0] for row in FORMATS.values() if row.endings)
-    return (
+    return DataError(
         f"{_name(place)} is not a Zarr array or group, and its name does not end in one of the "
         f"other known ways ({endings}). Check the path, and that it was written to the end."
     )
 
 
 def _catalog(place: Place, group: Any, reading: Reading) -> Catalog:
+    nodes: dict[str, Any] = {}
+
     @cache
     def get(path: str) -> Variable | None:
         path = path.strip("/")
-        node = None if {"", ".", ".."} & set(path.split("/")) else _node(place / path)
+        if {"", ".", ".."} & set(path.split("/")):
+            return None
+        node = nodes[path] if path in nodes else _node(place / path)
         return _variable(place / path, node, reading) if isinstance(node, zarr.Array) else None
 
     def paths() -> list[str]:
         # zarr warns of each stray file, such as a README, which does no harm here.
         with _reading_metadata(place), warnings.catch_warnings(action="ignore"):
-            return [path for path, _ in group.members(max_depth=None)]
+            nodes.update(group.members(max_depth=None, use_consolidated_for_children=False))
+        return list(nodes)
 
     return Catalog(_name(place), get, paths, dict(group.attrs))
 

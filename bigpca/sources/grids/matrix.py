@@ -1,14 +1,25 @@
 """A variable as a matrix: its sample dimensions, labels and weights, for every labelled format."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from bigpca.errors import DataError, UsageError
-from bigpca.schema import Array, Axis, Features, Id
+from bigpca.schema import (
+    Array,
+    Axis,
+    Coordinate,
+    Features,
+    Id,
+    check_feature_weights,
+    spread,
+    unused_name,
+)
 from bigpca.settings import Reading
+from bigpca.sources.ahead import side_by_side
 from bigpca.sources.chunked.reader import Reader, Shape
-from bigpca.sources.chunked.slabs import PerRow, SlabSource, spread
+from bigpca.sources.chunked.slabs import PerRow, SlabSource
 from bigpca.sources.grids import conventions
 from bigpca.sources.grids.variables import Catalog, Variable
 from bigpca.sources.memory import plain_schema
@@ -24,12 +35,12 @@ def open_grid(catalog: Catalog, path: str, variable: Variable, reading: Reading)
     samples = grid.sample_dims(reading.sample_dims)
     others = tuple(dim for dim in grid.sizes if dim not in samples)
     values, ids = conventions.numbers(variable), grid.ids(samples)
-    features = Features(tuple(map(grid.axis, others)))
+    features = grid.features(others)
     if not grid.is_named and len(others) == 1:
         features = Features.unnamed(features.size)
     if not features.size:
         raise DataError(f"{variable.name} has no features: its sizes are {grid.sizes}.")
-    weights = None
+    weights, sample_dim = None, unused_name("sample", {*grid.sizes, *grid.coordinates})
     if reading.sample_weight is not None:
         weights = PerRow(*grid.numbers("sample_weight", reading.sample_weight, samples))
     schema = replace(
@@ -37,10 +48,10 @@ def open_grid(catalog: Catalog, path: str, variable: Variable, reading: Reading)
         n_rows=int(np.prod([grid.sizes[dim] for dim in samples])),
         features=features,
         dtype=values.dtype,
-        sample_dim=samples[0] if grid.is_named and len(samples) == 1 else _unused("sample", grid),
+        sample_dim=samples[0] if grid.is_named and len(samples) == 1 else sample_dim,
         ids={name: Id(column.reader.dtype, attrs) for name, (column, attrs) in ids.items()},
         weighted=weights is not None,
-        feature_weights=grid.feature_weights(reading.feature_weights, others),
+        feature_weights=grid.feature_weights(reading.feature_weights, others, features),
         maskable=schema.maskable or grid.is_named,
     )
     return SlabSource(
@@ -58,11 +69,6 @@ def open_grid(catalog: Catalog, path: str, variable: Variable, reading: Reading)
 
 def _positions(dims: tuple[str, ...], among: tuple[str, ...]) -> Shape:
     return tuple(among.index(dim) for dim in dims)
-
-
-def _unused(name: str, grid: "_Grid") -> str:
-    is_taken = name in grid.sizes or name in grid.coordinates
-    return _unused(f"{name}_", grid) if is_taken else name
 
 
 class _Positions(Reader):
@@ -88,7 +94,8 @@ class _Grid:
         self.sizes = dict(zip(dims, variable.shape, strict=True))
         self.used = [variable]
         names = dict.fromkeys([*dims, *catalog.coordinates(variable)] if self.is_named else ())
-        self.coordinates = {name: found for name in names if (found := catalog.near(path, name))}
+        found = side_by_side(partial(catalog.near, path), names, variable.files)
+        self.coordinates = {name: each for name, each in zip(names, found, strict=True) if each}
 
     def sample_dims(self, asked: tuple[str, ...] | None) -> tuple[str, ...]:
         dims = tuple(self.sizes)
@@ -111,13 +118,25 @@ class _Grid:
             )
         self.used.append(variable)
 
-    def axis(self, dim: str) -> Axis:
-        found = self.coordinates.get(dim)
-        if found is None or conventions.label_dims(found) != (dim,):
-            return Axis(dim, self.sizes[dim])
-        self._use(found, (dim,))
+    def features(self, dims: tuple[str, ...]) -> Features:
+        spans = {name: conventions.label_dims(found) for name, found in self.coordinates.items()}
+        names = [name for name, span in spans.items() if span and set(span) <= set(dims)]
+        for name in names:
+            self._use(self.coordinates[name], spans[name])
+        found = {c.name: c for c in side_by_side(self._coordinate, names, self.used[0].files)}
+        own = {dim: found.pop(dim) for dim in dims if spans.get(dim) == (dim,)}
+        axes = (
+            Axis(dim, self.sizes[dim], own[dim].labels, own[dim].attrs)
+            if dim in own
+            else Axis(dim, self.sizes[dim])
+            for dim in dims
+        )
+        return Features(tuple(axes), tuple(c for c in found.values() if c.name not in dims))
+
+    def _coordinate(self, name: str) -> Coordinate:
+        found = self.coordinates[name]
         reader, attrs = conventions.labels(found)
-        return Axis(dim, self.sizes[dim], reader.read_all().copy(), attrs)
+        return Coordinate(name, conventions.label_dims(found), reader.read_all().copy(), attrs)
 
     def ids(self, samples: tuple[str, ...]) -> dict[str, tuple[PerRow, dict[str, object]]]:
         ids: dict[str, tuple[PerRow, dict[str, object]]] = {}
@@ -149,7 +168,9 @@ class _Grid:
         self._use(found, dims)
         return conventions.numbers(found), _positions(dims, over)
 
-    def feature_weights(self, asked: str | None, over: tuple[str, ...]) -> Array | None:
+    def feature_weights(
+        self, asked: str | None, over: tuple[str, ...], features: Features
+    ) -> Array | None:
         if asked is None:
             return None
         name = self._latitude() if asked == "coslat" else asked
@@ -159,18 +180,15 @@ class _Grid:
             if "rad" in str(self.used[-1].attrs.get("units", "")).lower():
                 weights = np.rad2deg(weights)
             # Single precision can put a pole a little beyond 90.
-            if not (np.abs(weights) < 90.001).all():
+            if (np.abs(weights) > 90.001).any():
                 raise DataError(
                     f"{self.used[-1].name} is not all between -90 and 90, so it gives no coslat. "
                     "Set feature_weights to a variable that holds the weights."
                 )
             weights = np.cos(np.deg2rad(weights)).clip(0)
-        if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
-            raise DataError(
-                f"{self.used[-1].name} cannot weight the features: weights must be finite, not "
-                "negative and not all 0. Give 0 to a feature that should not count."
-            )
-        return spread(weights, axes, tuple(self.sizes[dim] for dim in over))
+        weights = spread(weights, axes, features.shape)
+        check_feature_weights(weights, features, self.used[-1].name)
+        return weights
 
     def _latitude(self) -> str:
         for name, found in self.coordinates.items():

@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 
 from bigpca.errors import DataError, UsageError
+from bigpca.schema import shown
 from bigpca.settings import Reading
 from bigpca.sources.chunked.reader import Reader, Shape
 from bigpca.storage.location import Location
-
-_NAMES_SHOWN = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,14 +54,11 @@ class Catalog:
         if reading.variable is not None and (found := self.get(reading.variable)):
             return reading.variable, found
         candidates = self._candidates(reading)
-        shown = ", ".join(
-            f"{path} ({' x '.join(map(str, variable.shape))})"
-            for path, variable in list(candidates.items())[:_NAMES_SHOWN]
-        ) + (", ..." if len(candidates) > _NAMES_SHOWN else "")
+        names = shown([f"{p} ({' x '.join(map(str, v.shape))})" for p, v in candidates.items()])
         if reading.variable is not None:
             raise UsageError(
                 f"{self.name} has no variable {reading.variable!r}. "
-                + (f"Give --variable one of: {shown}." if shown else "Check the path.")
+                + (f"Give --variable one of: {names}." if names else "Check the path.")
             )
         if not candidates:
             raise DataError(
@@ -71,7 +67,7 @@ class Catalog:
             )
         if len(candidates) > 1:
             raise UsageError(
-                f"{self.name} holds several arrays: {shown}. Choose one with --variable."
+                f"{self.name} holds several arrays: {names}. Choose one with --variable."
             )
         return next(iter(candidates.items()))
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from bigpca.schema import Array
 from bigpca.sources.base import Block
-from bigpca.sources.chunked.ranges import read_ranges
+from bigpca.sources.files import read_ranges
 from bigpca.storage.scratch import Scratch
 
 # Sorting a slab takes some tens of MB, and a band's share of it is still worth a request.

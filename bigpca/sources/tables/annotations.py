@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from bigpca.errors import DataError
-from bigpca.schema import Array
-from bigpca.sources.chunked.cursor import TEXT_BYTES, Cursor
+from bigpca.schema import Array, shown
+from bigpca.sources.base import TEXT_BYTES
+from bigpca.sources.chunked.cursor import Cursor
 from bigpca.sources.chunked.reader import Reader, Region
 
 Opener = Callable[[Any, bool], Reader]
@@ -93,32 +94,31 @@ class Frame:
         """The column that an option names, which must be of one of these NumPy kinds."""
         candidates = [name for name, column in self.columns.items() if column.kind in kinds]
         if key not in candidates:
-            remedy = f"Choose from: {', '.join(candidates)}." if candidates else "It has none."
+            remedy = f"Choose from: {shown(candidates)}." if candidates else "It has none."
             raise DataError(f"{self.name} has no {what} column {key!r} for {option}. {remedy}")
         return self.columns[key]
 
 
-def stored_frame(group: Any, reader: Opener, name: str, used: str | None) -> Frame:
-    """The table in a group. `used` is the column that the result depends on, if any."""
+def stored_frame(group: Any, reader: Opener, name: str) -> Frame:
+    """The table in a group."""
     if "_index" not in group.attrs:
         raise DataError(
             f"{name} is not a table of AnnData 0.7 or later. Read and write it with anndata."
         )
 
-    def column(key: str, strict: bool) -> Column:
+    def column(key: str) -> Column:
         node, where = group[key], f"{name}/{key}"
-        # AnnData leaves out chunks of zeros, and masks and codes are often all zero. Only where a
-        # lost chunk would change the result or the names is its absence held against the store.
         if hasattr(node, "dtype"):
-            return Column(where, reader(node, not strict))
+            return Column(where, reader(node, False))
+        # AnnData leaves out chunks of zeros. They are expected in a column of one category and in
+        # the mask of one with no gaps, and losing one there cannot give a row another's label.
         if "codes" in node:
-            return Column(where, reader(node["codes"], True), reader(node["categories"], True))
-        mask = reader(node["mask"], True)
-        return Column(where, reader(node["values"], not strict), missing=mask)
+            lone = node["categories"].shape[0] < 2
+            return Column(where, reader(node["codes"], lone), reader(node["categories"], lone))
+        return Column(where, reader(node["values"], False), missing=reader(node["mask"], True))
 
-    keys = map(str, group.attrs["column-order"])
-    columns = {key: column(key, key == used) for key in keys}
-    return Frame(name, column(group.attrs["_index"], True), columns)
+    columns = {key: column(key) for key in map(str, group.attrs["column-order"])}
+    return Frame(name, column(group.attrs["_index"]), columns)
 
 
 def held_frame(table: Any, name: str) -> Frame:

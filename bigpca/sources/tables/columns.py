@@ -11,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from bigpca.errors import DataError, UsageError
+from bigpca.schema import shown, unused_name
 from bigpca.settings import Reading
 
 Kind = Literal["number", "list", "other", "index"]
@@ -57,13 +58,13 @@ def assign_roles(kinds: Mapping[str, Kind], reading: Reading, table: str) -> Rol
         ]
     if not features:
         raise DataError(
-            f"{table} has no numeric column to use as a feature. It has: {shown(kinds)}."
+            f"{table} has no numeric column to use as a feature. It has: {_quoted(kinds)}."
         )
     lists = [column for column in features if kinds[column] == "list"]
     if lists and len(features) > 1:
         raise UsageError(
             f"{table}: a list column must be the only feature column. "
-            f"Use --columns to choose one of {shown(lists)}."
+            f"Use --columns to choose one of {_quoted(lists)}."
         )
     chosen, ids = set(features), set(reading.id_columns)
     for column in free:
@@ -73,7 +74,7 @@ def assign_roles(kinds: Mapping[str, Kind], reading: Reading, table: str) -> Rol
             ids.add(column)
     carried = tuple(column for column in kinds if column in ids)
     if carried:
-        _log.info("%s: carried as ids, not used as features: %s", table, shown(carried))
+        _log.info("%s: carried as ids, not used as features: %s", table, _quoted(carried))
     return Roles(tuple(features), carried, reading.sample_weight, bool(lists))
 
 
@@ -92,7 +93,8 @@ def _check_options(kinds: Mapping[str, Kind], reading: Reading, table: str) -> M
             if column not in kinds:
                 nearest = difflib.get_close_matches(column, kinds, n=1, cutoff=0)
                 raise UsageError(
-                    f"{option}: {table} has no column {column!r}. The nearest is {shown(nearest)}."
+                    f"{option}: {table} has no column {column!r}. "
+                    f"The nearest is {_quoted(nearest)}."
                 )
             if column in taken:
                 raise UsageError(
@@ -118,22 +120,14 @@ def index_name(level: int, levels: int, columns: Collection[str]) -> str:
     return unused_name("index" if levels == 1 else f"level_{level}", columns)
 
 
-def unused_name(name: str, columns: Collection[str]) -> str:
-    while name in columns:
-        name += "_"
-    return name
-
-
 def refuse_repeats(columns: Iterable[str], table: str) -> None:
     repeated = [column for column, count in Counter(columns).items() if count > 1]
     if repeated:
-        raise DataError(f"{table} has several columns named {shown(repeated)}. Rename them.")
+        raise DataError(f"{table} has several columns named {_quoted(repeated)}. Rename them.")
 
 
-def shown(columns: Collection[str], most: int = 8) -> str:
-    """Column names as a message lists them."""
-    rest = f" and {len(columns) - most:,} more" if len(columns) > most else ""
-    return ", ".join(map(repr, list(columns)[:most])) + rest
+def _quoted(columns: Iterable[str]) -> str:
+    return shown(list(map(repr, columns)), 8)
 
 
 def stray_cell(place: str, column: str, cell: object, remedy: str = "") -> DataError:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from itertools import pairwise, takewhile
 
 from bigpca.errors import DataError
-from bigpca.sources.tables.columns import Kind, index_name, is_id_name, refuse_repeats, unused_name
+from bigpca.schema import unused_name
+from bigpca.sources.tables.columns import Kind, index_name, is_id_name, refuse_repeats
 from bigpca.sources.tables.dialect import Row, usual_width
 from bigpca.sources.tables.numerals import are_codes, is_numeral, is_word, mostly_numerals
 

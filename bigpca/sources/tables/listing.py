@@ -1,4 +1,4 @@
-"""The files of a Parquet data set, in order, with their Hive partition keys."""
+"""The files of a table, in order, with their Hive partition keys."""
 
 import re
 from collections.abc import Iterator
@@ -7,29 +7,32 @@ from urllib.parse import unquote
 
 from bigpca.errors import DataError
 from bigpca.sources import FORMATS
+from bigpca.sources.files import is_glob
 from bigpca.storage.location import Location
 
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
-def list_files(location: Location) -> dict[Location, dict[str, str]]:
+def list_files(location: Location, format_: str) -> dict[Location, dict[str, str]]:
     """The files that a file's name, a folder or a glob stands for, each with its keys."""
-    root = location
+    root, endings = location, FORMATS[format_.lower()].endings
     if location.exists():
         if not location.is_folder():
             return {location: {}}
-        names = set(_folder_files(root, ""))
+        names = set(_folder_files(root, "", endings))
     else:
-        while re.search(r"[*?\[]", str(root)):
+        while is_glob(root):
             root = root.parent
         base, names = root.path, set()
         matches = location.attempt(lambda: location.fs.glob(location.path, detail=True))
         for path, info in matches.items():
             name = path.removeprefix(base).lstrip("/")
-            names.update(_folder_files(root, f"{name}/") if info["type"] == "directory" else [name])
+            names.update(
+                _folder_files(root, f"{name}/", endings) if info["type"] == "directory" else [name]
+            )
     visible = sorted((name for name in names if not _is_hidden(name)), key=_natural)
     if not visible:
-        raise DataError(f"There is no Parquet file at {location}. Check the path.")
+        raise DataError(f"There is no {format_} file at {location}. Check the path.")
     if (root / "_delta_log").exists():
         raise DataError(
             f"{root} is a Delta table, whose files include deleted rows. Export it to Parquet."
@@ -37,12 +40,13 @@ def list_files(location: Location) -> dict[Location, dict[str, str]]:
     return {root / name: _keys(name) for name in visible}
 
 
-def _folder_files(root: Location, prefix: str) -> Iterator[str]:
-    """Those named as Parquet files, or with no ending, as Hive names them."""
+def _folder_files(root: Location, prefix: str, endings: tuple[str, ...]) -> Iterator[str]:
+    """Those with one of the endings, or with none, as Hive names them."""
     for name in (prefix + name for name in (root / prefix.rstrip("/")).files()):
         if root.is_local and (root / name).is_folder():
-            yield from _folder_files(root, f"{name}/")  # A link, which `files` does not follow.
-        elif name.lower().endswith(FORMATS["parquet"].endings) or "." not in (root / name).name:
+            # A link, which `files` does not follow.
+            yield from _folder_files(root, f"{name}/", endings)
+        elif name.lower().endswith(endings) or "." not in (root / name).name:
             yield name
 
 

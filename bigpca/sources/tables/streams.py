@@ -1,6 +1,5 @@
 """Files opened for Arrow, with their failures as bigpca's errors."""
 
-import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,7 +8,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from bigpca.errors import DataError
+from bigpca.sources.files import RemoteFile, reaching
 from bigpca.storage.location import Location
+from bigpca.storage.remote import HTTP
 
 # Each Parquet column is read through its own buffer: small on a disk, worth a request at a URL.
 _LOCAL_BUFFER = 2**16
@@ -27,7 +28,7 @@ def open_parquet(location: Location) -> Iterator[Any]:
     """Open a file so that it streams, however large its row groups are."""
     with (
         _explained(location, "Parquet"),
-        pa.OSFile(location.url) if location.is_local else _Ranges(location) as file,
+        pa.OSFile(location.url) if location.is_local else RemoteFile(location) as file,
     ):
         yield pq.ParquetFile(
             file,
@@ -44,33 +45,31 @@ def open_text(location: Location) -> Iterator[Any]:
     with _explained(location, "CSV"):
         if location.is_local:
             file = pa.OSFile(location.url)
-        else:
+        elif location.scheme in HTTP:
             # One plain request, since not every web server answers for a range.
-            size = 0 if location.scheme in ("http", "https") else _REMOTE_BUFFER
-            file = location.attempt(lambda: location.fs.open(location.path, block_size=size))
+            file = location.attempt(lambda: location.fs.open(location.path, block_size=0))
+        else:
+            file = RemoteFile(location, _REMOTE_BUFFER)
         with file:
             yield pa.input_stream(file, compression=codec)
 
 
 @contextmanager
 def _explained(location: Location, format_: str) -> Iterator[None]:
-    try:
-        with location.guard():
-            try:
-                yield
-            except (UnicodeDecodeError, pa.ArrowException, OSError) as error:
-                if isinstance(error, UnicodeDecodeError) or "invalid UTF8" in str(error):
-                    raise DataError(
-                        f"{location} is not UTF-8 text. Save it with the UTF-8 encoding."
-                    ) from None
-                if not _is_damage(error):
-                    raise
+    with reaching(location):
+        try:
+            yield
+        except (UnicodeDecodeError, pa.ArrowException, OSError) as error:
+            if isinstance(error, UnicodeDecodeError) or "invalid UTF8" in str(error):
                 raise DataError(
-                    f"{location} cannot be read as {format_} ({str(error).strip()}). "
-                    "Restore the file, or write it again."
+                    f"{location} is not UTF-8 text. Save it with the UTF-8 encoding."
                 ) from None
-    except FileNotFoundError:
-        raise DataError(f"There is no file at {location}. Check the path.") from None
+            if not _is_damage(error):
+                raise
+            raise DataError(
+                f"{location} cannot be read as {format_} ({str(error).strip()}). "
+                "Restore the file, or write it again."
+            ) from None
 
 
 def _is_damage(error: Exception) -> bool:
@@ -78,28 +77,3 @@ def _is_damage(error: Exception) -> bool:
     if isinstance(error, OSError):
         return type(error) is OSError and error.errno is None
     return not isinstance(error, MemoryError)
-
-
-class _Ranges(io.RawIOBase):
-    """A file at a URL, each read of which is one request, with retries."""
-
-    def __init__(self, location: Location) -> None:
-        self._location, self._position = location, 0
-        self._size: int = location.attempt(lambda: location.fs.size(location.path))
-
-    def readable(self) -> bool:
-        return True
-
-    def tell(self) -> int:
-        return self._position
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._size)[whence]
-        return self._position
-
-    def read(self, size: int = -1) -> bytes:
-        start = self._position
-        stop = self._size if size < 0 else min(start + size, self._size)
-        data = self._location.read(start, stop) if start < stop else b""
-        self._position += len(data)
-        return data
