@@ -1,0 +1,1 @@
+"""Time bigpca against its peers. See docs/benchmarks.md."""
