@@ -207,4 +207,6 @@ def _choices(field: msgspec.structs.FieldInfo) -> str:
     kind = getattr(info, "type", info)
     if isinstance(kind, msgspec.inspect.LiteralType):
         return f" Choose from {', '.join(map(str, kind.values))}."
+    if field.name == "n_components":
+        return " Give a count, a fraction between 0 and 1, or mle."
     return ""

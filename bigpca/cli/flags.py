@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 import click
-from msgspec import inspect
+from msgspec import NODEFAULT, inspect
 
 from bigpca.errors import UsageError
 from bigpca.settings import Options, Reading, Settings
@@ -33,7 +33,10 @@ def flag(name: str, meaning: str | None = None) -> click.Option:
     field, long = FIELDS[name], "--" + name.replace("_", "-")
     assert isinstance(field.type, inspect.Metadata)
     meaning = meaning or (field.type.extra_json_schema or {})["description"]
-    if field.default not in (None, False, (), inspect.NODEFAULT) or name == "random_state":
+    if (
+        not any(field.default is blank for blank in (None, False, NODEFAULT))
+        and field.default != ()
+    ):
         meaning += f"  [default: {'on' if field.default is True else field.default}]"
     names = ["-k", long] if name == "n_components" else [long]
     how: dict[str, Any]

@@ -42,7 +42,12 @@ class Journal:
         kind = type(statistic).__name__
         self._passes[kind] += 1
         # A count of bands means other rows where the same input is cut another way.
-        subject = statistic, layout.n_bands, layout.band_rows, layout.offsets
+        subject = [statistic, layout.n_bands, layout.band_rows, layout.offsets]
+        # What was never synced may not have outlived a power cut.
+        if not all(target.durable for target in getattr(statistic, "targets", {}).values()):
+            import psutil
+
+            subject.append(psutil.boot_time() // 60)
         return Page(self, self.folder / f"{kind}-{self._passes[kind]}.npz", subject)
 
 

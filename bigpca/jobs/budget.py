@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import product
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,11 +15,10 @@ from bigpca.engine.write import Write, chunk_rows
 from bigpca.errors import BudgetError
 from bigpca.model.model import Model, score_dtype
 from bigpca.model.projection import projection_footprint, tile_rows
-from bigpca.schema import Schema
 from bigpca.settings import Missing
 from bigpca.solvers.auto import Candidate, choose
 from bigpca.solvers.base import Problem
-from bigpca.statistics.base import Footprint
+from bigpca.solvers.gram import GramSolver
 from bigpca.statistics.maps import ID, VALUES
 from bigpca.statistics.tiles import Recipe
 from bigpca.storage.location import Location
@@ -33,10 +33,13 @@ _FEATURE_ARRAYS = 20
 _SAVING_COPIES = 2
 
 
-def within_budget(engine: Engine, demand: Callable[[Engine], T]) -> T:
+def within_budget(
+    engine: Engine, demand: Callable[[Engine], T], ample: Callable[[Engine], Any] | None = None
+) -> T:
     """The result of `demand`, which asks an engine for memory and reads nothing.
 
-    A refusal names only the first need that is not met, so this one names a size that meets all.
+    A refusal names only the first need that is not met. This one names a size that meets them all,
+    and `ample` too, which is what the job may come to need.
     """
     try:
         return demand(engine)
@@ -45,11 +48,12 @@ def within_budget(engine: Engine, demand: Callable[[Engine], T]) -> T:
     while (larger := refusal.needed) > needed:
         needed = larger
         try:
-            demand(Engine(engine.source, needed, baseline=engine.driver.baseline))
+            (ample or demand)(Engine(engine.source, needed, baseline=engine.driver.baseline))
         except BudgetError as error:
             refusal = error
         else:
-            raise over_budget(needed, engine.resources) from None
+            short = engine.resources if needed > engine.resources.memory else engine.driver
+            raise over_budget(needed, short) from None
     raise refusal
 
 
@@ -77,16 +81,24 @@ class Forecast:
     """The peak, per process."""
 
 
-def forecast(problem: Problem, scores: bool, diagnostics: bool, afterwards: int) -> Forecast:
-    """`afterwards` is the memory of what the driver does last, such as drawing a report."""
-    engine, d, k, missing = problem.engine, problem.d, problem.k, problem.settings.missing
-    first = choose(problem)
-    assert first.cost is not None
-    direct = not first.solver.iterative and first.solver.name != "gram"
-    held = model_bytes(d, k, moment_matrices(missing) * direct)
-    peaks = [first.cost.memory, engine.afford(held + _SAVING_COPIES * 8 * d * k + afterwards)]
-    projection = projection_route(engine, k, missing, diagnostics, held) if scores else None
-    return Forecast(first, projection, max(*peaks, projection.memory if projection else 0))
+def forecast(problem: Problem, scores: bool, diagnostics: bool, afterwards: int = 0) -> Forecast:
+    """Refuses a job that does not fit. `afterwards` is for the driver's last steps, as a report."""
+
+    def demand(engine: Engine) -> Forecast:
+        d, k, missing = problem.d, problem.k, problem.settings.missing
+        first = choose(replace(problem, engine=engine))
+        assert first.cost is not None
+        has_moments = not first.solver.iterative and first.solver.name != GramSolver.name
+        held = model_bytes(d, k, moment_matrices(missing) * has_moments)
+        peaks = [first.cost.memory, engine.afford(held + _SAVING_COPIES * 8 * d * k + afterwards)]
+        projection = projection_route(engine, k, missing, diagnostics, held) if scores else None
+        return Forecast(first, projection, max(*peaks, projection.memory if projection else 0))
+
+    def with_second_try(engine: Engine) -> None:
+        if (first := demand(engine).first).arithmetic == "float32":
+            first.solver.cost(replace(problem, engine=engine), "float64")
+
+    return within_budget(problem.engine, demand, with_second_try)
 
 
 def projection_route(
@@ -116,18 +128,6 @@ def projection_route(
         max(footprints, key=lambda footprint: footprint.work_bytes),
         row_seconds=min(footprint.row_seconds for footprint in footprints),
     )
-    write = Write(_Planned(largest), {VALUES: main, **ids})
-    return engine.route(write.footprint(schema), held=held)
-
-
-@dataclass(frozen=True)
-class _Planned:
-    """A map of which only the cost is known."""
-
-    cost: Footprint
-
-    def apply(self, rows: Any) -> Any:
-        raise NotImplementedError
-
-    def footprint(self, schema: Schema) -> Footprint:
-        return self.cost
+    # `Write` asks its mapping for the footprint alone, until it runs.
+    mapping: Any = SimpleNamespace(footprint=lambda _: largest)
+    return engine.route(Write(mapping, {VALUES: main, **ids}).footprint(schema), held=held)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bigpca.errors import DataError
-from bigpca.jobs.inputs import Where, located
+from bigpca.jobs.inputs import Where, model_place
 from bigpca.jobs.summary import Summary
 from bigpca.model.model import Model
 from bigpca.output.model_file import read_model
@@ -29,8 +29,8 @@ class Reference:
     ) -> "Reference":
         if where is None:
             return cls()
-        place = located(where, storage_options)
-        is_output = place == located(output, storage_options)
+        place = model_place(where, storage_options)
+        is_output = place == model_place(output, storage_options)
         return cls(place, None if is_output else read_model(place), is_output)
 
     @property

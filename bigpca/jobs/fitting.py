@@ -5,10 +5,9 @@ from typing import Any
 
 import msgspec
 
-from bigpca.engine.engine import Engine
 from bigpca.engine.progress import Progress
 from bigpca.jobs import summary
-from bigpca.jobs.budget import Forecast, forecast, size_of, within_budget
+from bigpca.jobs.budget import forecast, size_of
 from bigpca.jobs.drift import Reference
 from bigpca.jobs.growing import checksum_of_row
 from bigpca.jobs.inputs import Input, Where, remembering
@@ -69,12 +68,8 @@ def _fit(
             bench.page.check(schema.ids)
         destination.check(schema, Problem(engine, settings).k, options.diagnostics)
         afterwards = destination.memory + REPORT_BYTES * bool(bench.page)
-
-        def demand(engine: Engine) -> Forecast:
-            return forecast(Problem(engine, settings), scores, options.diagnostics, afterwards)
-
         aligner = reference.settled(schema.features)
-        within_budget(engine, demand)
+        forecast(Problem(engine, settings), scores, options.diagnostics, afterwards)
         fitted = fitting.fit(engine, settings)
         signs, drift = aligner.align(fitted.model)
         model = remembering(fitted.model.flipped(signs) if drift else fitted.model, reading)

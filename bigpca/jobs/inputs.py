@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from bigpca.errors import UsageError
+from bigpca.jobs.destination import is_parquet, model_beside
 from bigpca.model.model import Model
 from bigpca.output.model_file import read_model
 from bigpca.settings import Reading
@@ -33,13 +34,19 @@ def located(where: Where, storage_options: Mapping[str, Any]) -> Location:
     return where if isinstance(where, Location) else Location.of(where, storage_options)
 
 
+def model_place(where: Where, storage_options: Mapping[str, Any]) -> Location:
+    """A Parquet file of scores stands for the model that `run` wrote beside it."""
+    place = located(where, storage_options)
+    return model_beside(place) if is_parquet(place) else place
+
+
 def loaded(
     model: Model | Where, storage_options: Mapping[str, Any]
 ) -> tuple[Model, list[Location]]:
     """The model, and the place that it came from, if any."""
     if isinstance(model, Model):
         return model, []
-    place = located(model, storage_options)
+    place = model_place(model, storage_options)
     return read_model(place), [place]
 
 

@@ -24,6 +24,7 @@ from bigpca.settings import DEFAULT_MEMORY, OPTIONS_OF, Memory, Options
 from bigpca.sources.base import Source
 from bigpca.storage.location import Location
 from bigpca.storage.scratch import scratch_in
+from bigpca.storage.staging import Staging
 from bigpca.version import __version__
 
 # A glob may stand for very many files, and the attributes should stay small.
@@ -99,7 +100,7 @@ class Bench:
 
 def execute(job: Job, work: Callable[[Bench], Outcome]) -> Outcome:
     """Commit what `work` puts in the destination's group, with any model that it returns."""
-    watch, key = Stopwatch(job.progress or Progress()), job.key()
+    clock, key = Stopwatch(job.progress or Progress()), job.key()
     output, options = located(job.output, job.storage_options), job.options
     inputs = [*(job.input.files if job.input else ()), *job.models]
 
@@ -127,9 +128,9 @@ def execute(job: Job, work: Callable[[Bench], Outcome]) -> Outcome:
         if page:
             page.prepare()
         destination.prepare(is_current)
-        journal = _journal(job, destination) if key and job.input else None
-        with connection(options, job.memory), _scratch(destination.stage.work):
-            bench = Bench(job, destination, page, watch, journal)
+        journal = _journal(job.input, destination.stage) if key and job.input else None
+        with connection(options, job.memory), _scratch(destination.stage):
+            bench = Bench(job, destination, page, clock, journal)
             made = work(bench)
             if job.input:
                 job.input.watch.check()
@@ -144,11 +145,11 @@ def execute(job: Job, work: Callable[[Bench], Outcome]) -> Outcome:
             "passes": sum(engine.passes for engine in bench.engines),
         }
         description = describe(job.command, provenance=_provenance(job, key))
-        description["summary"] = summary | watch.figures()
+        description["summary"] = summary | clock.figures()
         result = destination.commit(description, made.model, source.schema if source else None)
         if page:
             page.write(result, description["summary"], subject())
-    return Outcome(made.model, summary | watch.figures())
+    return Outcome(made.model, summary | clock.figures())
 
 
 def connection(options: Options, memory: Memory) -> AbstractContextManager[Any]:
@@ -175,14 +176,12 @@ def _earlier(destination: ZarrDestination, page: Page | None, subject: str) -> O
     return Outcome(model, {name: value for name, value in summary.items() if name != "report"})
 
 
-def _journal(job: Job, destination: ZarrDestination) -> Journal:
+def _journal(data: Input, stage: Staging) -> Journal:
     """The checkpoints, rid of all that an interrupted run made from another state of the input.
 
     The state is noted with the first checkpoint after it is known, so that no work waits for it.
     """
-    assert job.input is not None
-    stage, fingerprint = destination.stage, job.input.fingerprint
-    note, noted = stage.work / "fingerprint", False
+    fingerprint, note, noted = data.fingerprint, stage.work / "fingerprint", False
     if stage.resumed:
         with suppress(FileNotFoundError):
             noted = note.read().decode() == fingerprint.result()
@@ -200,11 +199,13 @@ def _journal(job: Job, destination: ZarrDestination) -> Journal:
     return Journal(stage.work / "journal", saving)
 
 
-def _scratch(work: Location) -> AbstractContextManager[Any]:
+def _scratch(stage: Staging) -> AbstractContextManager[Any]:
     """Temporary copies go where workers see them and the next run deletes them. An object store
     is slower than the local disk, so it is used only for the sake of workers."""
-    (folder := work / "scratch").remove()
-    return scratch_in(folder) if work.is_local or _on_cluster() else nullcontext()
+    folder = stage.work / "scratch"
+    if stage.resumed:
+        folder.remove()
+    return scratch_in(folder) if folder.is_local or _on_cluster() else nullcontext()
 
 
 def _on_cluster() -> bool:

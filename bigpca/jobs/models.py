@@ -11,7 +11,7 @@ from bigpca.engine.journal import digest
 from bigpca.errors import DataError
 from bigpca.jobs import summary
 from bigpca.jobs.destination import is_parquet, parquet_module
-from bigpca.jobs.inputs import Where, loaded, located
+from bigpca.jobs.inputs import Where, loaded, located, model_place
 from bigpca.jobs.job import Job, Outcome, execute
 from bigpca.jobs.page import Page
 from bigpca.model.limits import ALPHA, Limits
@@ -73,7 +73,7 @@ def report(
     storage_options: Mapping[str, Any] = {},
 ) -> Outcome:
     """Write the HTML page of a model, or of the output of `run`."""
-    place, file = located(result, storage_options), located(output, storage_options)
+    place, file = model_place(result, storage_options), located(output, storage_options)
     model, description = read_model(place), read_description(place)
     subject = digest([description, color_by])
     with ExitStack() as stack:

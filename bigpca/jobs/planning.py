@@ -5,7 +5,7 @@ from typing import Any
 from bigpca.engine.engine import Engine
 from bigpca.engine.progress import Progress
 from bigpca.jobs import summary
-from bigpca.jobs.budget import Forecast, forecast, within_budget
+from bigpca.jobs.budget import forecast
 from bigpca.jobs.job import Outcome, connection
 from bigpca.settings import Options, Reading, Settings
 from bigpca.solvers.auto import SOLVERS, Candidate, weigh
@@ -23,14 +23,10 @@ def plan(
     baseline: int = 0,
 ) -> Outcome:
     """Weigh every solver from the metadata alone. Refuses what `run` would refuse at its start."""
-
-    def demand(engine: Engine) -> Forecast:
-        return forecast(Problem(engine, settings), True, options.diagnostics, 0)
-
     with connection(options, settings.memory):
         source = open_source(data, reading)
         engine = Engine(source, settings.memory, baseline=baseline, progress=progress)
-        whole = within_budget(engine, demand)
+        whole = forecast(Problem(engine, settings), True, options.diagnostics)
         candidates = [weigh(Problem(engine, settings), solver) for solver in SOLVERS]
     first, schema, resources = whole.first, source.schema, engine.resources
     assert first.cost is not None

@@ -142,6 +142,8 @@ def _write_state(group: Group, state: State | None) -> _MomentsEntry | None:
 def read_description(location: Location) -> dict[str, Any]:
     """A result's `bigpca` attribute."""
     try:
+        if location.is_local and not location.is_folder():
+            raise FileNotFoundError
         description = json.loads((location / "zarr.json").read())["attributes"]["bigpca"]
         version = int(description["format_version"])
     except (FileNotFoundError, ValueError, KeyError, TypeError):
