@@ -18,6 +18,16 @@ from bigpca.statistics.tiles import CellError
 _BLOCK_BYTES = 64 * 2**20
 
 
+class _Alive:
+    """Ties a source, whose temporary files go when it does, to a graph. Workers get None."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()
+
+
 def lazy_map(
     source: Source, mapping: RowMap, width: int, dtype: np.dtype[Any], key: str = VALUES
 ) -> Any:
@@ -31,7 +41,7 @@ def lazy_map(
     name, empty = f"bigpca-{uuid4().hex}", np.empty((0, width), dtype)
     if not layout.n_bands:
         return da.from_array(empty)
-    compute = partial(_block, mapping, key, empty, source.schema.features)
+    compute = partial(_block, _Alive(source), mapping, key, empty, source.schema.features)
     graph, sizes, inputs = {}, [], []
     for i, start in enumerate(range(0, layout.n_bands, step)):
         stop = min(start + step, layout.n_bands)
@@ -46,6 +56,7 @@ def lazy_map(
 
 
 def _block(
+    _: object,
     mapping: RowMap,
     key: str,
     empty: Array,

@@ -10,7 +10,7 @@ from sklearn.exceptions import NotFittedError
 
 from bigpca.errors import DataError, UsageError
 from bigpca.jobs.inputs import remembering
-from bigpca.model.affine import Affine
+from bigpca.model.direct import Direct
 from bigpca.model.model import Model, score_dtype
 from bigpca.model.stream import Stream
 from bigpca.schema import Array, Features
@@ -40,12 +40,8 @@ class Fit:
             raise NotFittedError(f"The rows so far give no model. {reason}") from None
 
     @cached_property
-    def projection(self) -> Affine:
-        return Affine.projection(self.model)
-
-    @cached_property
-    def reconstruction(self) -> Affine:
-        return Affine.reconstruction(self.model)
+    def direct(self) -> Direct:
+        return Direct(self.model)
 
 
 class Attribute(Generic[T]):

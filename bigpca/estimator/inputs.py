@@ -27,7 +27,8 @@ class Opened(View):
 
     def __init__(self, inner: Source, reading: Reading, samples: labels.Samples | None) -> None:
         super().__init__(inner, inner.schema)
-        self.reading, self.samples = reading, samples
+        # Estimators remember the options, and may be pickled, so credentials are left out.
+        self.reading, self.samples = replace(reading, storage_options={}), samples
 
 
 def open(
@@ -128,15 +129,18 @@ def scores(data: Any, features: Features) -> Opened:
 
 
 def _is_numeric_frame(data: Any) -> bool:
+    if labels.is_a(data, "polars", "DataFrame"):
+        return all(dtype.is_numeric() or dtype.to_python() is bool for dtype in data.dtypes)
     is_frame = labels.is_a(data, "pandas", "DataFrame") and data.shape[1]
     return bool(is_frame) and all(dtype.kind in "fiub" for dtype in set(data.dtypes))
 
 
 def _frame_source(frame: Any) -> Source:
     """The frame's values and column names, without its index."""
-    names, values = frame.columns.tolist(), frame.to_numpy()
-    if values.dtype == object:
+    names, values = list(frame.columns), frame.to_numpy()
+    if values.dtype == object and labels.is_a(frame, "pandas", "DataFrame"):
         values = frame.to_numpy(np.float64, na_value=np.nan)
+    values = values.astype(np.float64) if values.dtype == object else values
     features = Features.unnamed(len(names))
     if all(isinstance(name, str) for name in names):
         refuse_repeats(names, "DataFrame")

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -54,7 +54,12 @@ def on_grid(weights: Any, schema: Schema) -> Any:
     if not is_a(weights, "xarray", "DataArray"):
         return weights
     grid = Samples({}).label(np.zeros(schema.features.size), schema.features, None)
-    return weights.reindex_like(grid).broadcast_like(grid).transpose(*grid.dims, ...).values
+    placed = weights.reindex_like(grid).broadcast_like(grid).transpose(*grid.dims, ...)
+    features = schema.features
+    shared = [c for c in features.coordinates if c.name in weights.coords]
+    theirs = tuple(replace(c, labels=placed[c.name].transpose(*c.dims).values) for c in shared)
+    order = Features(features.axes, theirs).positions_of(features)
+    return placed.values if order is None else placed.values.ravel()[order]
 
 
 def as_maps(model: Model, values: Any, dim: str, name: str | None = None) -> Any:

@@ -67,6 +67,8 @@ class PCA(Transformer, Inspection, BaseEstimator):  # type: ignore[misc]
 
     Examples
     --------
+    In all the examples, X is a 1,000 × 5 array, also stored as x.zarr, and sst is a DataArray.
+
     >>> pca = bigpca.PCA(2).fit(X)
     >>> pca.components_.shape, pca.explained_variance_ratio_.round(1)
     ((2, 5), array([0.6, 0.3]))

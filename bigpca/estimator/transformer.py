@@ -15,7 +15,6 @@ from bigpca.estimator.fitted import Fitted
 from bigpca.estimator.labels import is_a
 from bigpca.estimator.results import like, mapped
 from bigpca.jobs.applying import _as_scores, _without_weights
-from bigpca.model.affine import are_few
 from bigpca.model.likelihood import Diagnose, LogDensity, TotalLogDensity
 from bigpca.model.projection import ERROR, T2, Project, Reconstruct
 from bigpca.schema import Axis, Features
@@ -47,10 +46,9 @@ class Transformer(Fitted, ClassNamePrefixFeaturesOutMixin, TransformerMixin):  #
         >>> bigpca.PCA(2).fit(X).transform("x.zarr").compute().shape
         (1000, 2)
         """
-        fit = self._fitted()
-        model = fit.model
-        if are_few(X, *model.components.shape[::-1]):
-            return fit.projection(X)
+        if (scores := self._fitted().direct.scores(X)) is not None:
+            return scores
+        model = self.model_
         given, source = self._matched(X)
         scores = mapped(source, Project.of(model, source.schema), model.k, self.memory)
         return like(given, scores, "scores", self._scores)
@@ -64,13 +62,14 @@ class Transformer(Fitted, ClassNamePrefixFeaturesOutMixin, TransformerMixin):  #
         >>> np.allclose(pca.inverse_transform(pca.transform(X)), X)
         True
         """
-        fit = self._fitted()
-        model, d = fit.model, fit.model.features.size
-        if are_few(X, model.k, d):
-            return fit.reconstruction(X)
+        if (rows := self._fitted().direct.rows(X)) is not None:
+            return rows
+        model = self.model_
         given = inputs.scores(X, self._scores)
         source = _as_scores(given, model.k)
-        rows = mapped(source, Reconstruct.of(model, source.schema), d, self.memory)
+        rows = mapped(
+            source, Reconstruct.of(model, source.schema), model.features.size, self.memory
+        )
         return like(given, rows, "reconstruction", model.features)
 
     def transform_to(
@@ -165,7 +164,7 @@ class Transformer(Fitted, ClassNamePrefixFeaturesOutMixin, TransformerMixin):  #
 
     def _check_names(self, X: Any, preface: str = "") -> None:
         """Refuse a DataFrame with other columns in scikit-learn's words, which callers match."""
-        if is_a(X, "pandas", "DataFrame"):
+        if is_a(X, "pandas", "DataFrame") or is_a(X, "polars", "DataFrame"):
             try:
                 validate_data(self, X, reset=False, skip_check_array=True)
             except ValueError as refusal:

@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bigpca.errors import DataError
 from bigpca.model.limits import Limits
 from bigpca.model.model import Model
 from bigpca.model.projection import ERROR, T2, Project
@@ -27,7 +26,8 @@ def covariance(model: Model) -> Array:
 
 def precision(model: Model) -> Array:
     """Shape (d, d): the inverse of the covariance."""
-    return _matrix(model, 1 / _positive_variance(model), _inverse_noise(model), 1)
+    varying, noise = _regular(model)
+    return _matrix(varying, 1 / varying.variance, 1 / noise, 1)
 
 
 def _matrix(model: Model, along: Array, across: float, power: int) -> Array:
@@ -49,18 +49,15 @@ def _noise(model: Model) -> float:
     return model.residual_variance / discarded if discarded > 0 else 0.0
 
 
-def _inverse_noise(model: Model) -> float:
-    return 1 / noise if (noise := _noise(model)) else 0.0
+def _regular(model: Model) -> tuple[Model, float]:
+    """The components that vary, and σ², which is infinite if they leave no other direction.
 
-
-def _positive_variance(model: Model) -> Array:
-    spans = model.k == _included(model).sum() or _noise(model) > model.rounding_variance
-    if not (spans and model.variance.all()):
-        raise DataError(
-            "The fitted rows do not vary in every direction, and the components take all their "
-            "variance, so the model has no density and no precision. Keep fewer components."
-        )
-    return model.variance
+    Where the rows did not vary at all there is no density, so rounding takes the variance's place.
+    """
+    varying = replace(model, components=model.components[model.variance > 0])
+    if varying.k == _included(model).sum():
+        return varying, math.inf
+    return varying, _noise(model) or model.rounding_variance or float(np.finfo(np.float32).tiny)
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,11 +93,12 @@ class LogDensity:
 
     @classmethod
     def of(cls, model: Model, schema: Schema) -> "LogDensity":
-        factor, inverse = model.scaling.factor[_included(model)], _inverse_noise(model)
-        log_determinant = np.log(_positive_variance(model)).sum() - 2 * np.log(factor).sum()
-        log_determinant -= (len(factor) - model.k) * math.log(inverse or 1)
+        (varying, noise), factor = _regular(model), model.scaling.factor[_included(model)]
+        log_determinant = np.log(varying.variance).sum() - 2 * np.log(factor).sum()
+        if across := len(factor) - varying.k:
+            log_determinant += across * math.log(noise)
         constant = -(len(factor) * math.log(2 * math.pi) + log_determinant) / 2
-        return cls(Diagnose.of(model, schema), np.array([[-0.5], [-0.5 * inverse]]), constant)
+        return cls(Diagnose.of(varying, schema), np.array([[-0.5], [-0.5 / noise]]), constant)
 
     def apply(self, rows: Rows) -> Iterator[Piece]:
         for piece in self.diagnose.apply(rows):

@@ -39,12 +39,16 @@ class Limits:
         if rest.size and dof > k:
             kept, directions = model.variance[:k] / unit, max(model.scaling.live.sum() - k, 1)
             shares, mean = _left_out(kept, rest / unit, counts, dof)
-            # A component has at least the variance of an average direction that was discarded.
+            # Discarded directions have at most the average variance, and kept ones at least theirs.
+            mean = min(mean, directions / (directions + k))
             shares = max(shares, np.minimum(mean / directions / kept, 1), key=np.sum)
             # Each distinct component leaks 2 / dof of the residual into it, by being a little off.
             parts = np.append(rest / (rest @ counts), 2 / (dof - k))
             counts = np.append(counts, min(shares.sum(), k))
             error = unit * mean * _exceeded(parts, counts, dof - k, directions, alpha)
+        if model.k < model.scaling.live.sum():
+            # A residual that is tiny beside the total is known no better than this.
+            error += model.scaling.noise.sum() + model.error @ model.variance
 
         # Hotelling's F distribution, with Satterthwaite's degrees of freedom for unequal shares.
         freedom, spare = shares.sum() ** 2 / (shares @ np.minimum(shares, 1)), max(dof - k + 1, 1)
