@@ -1,4 +1,4 @@
-"""Scores and reconstructions of plain arrays, where planning a pass would cost more than it saves."""
+"""Scores and reconstructions of plain arrays, where planning a pass costs more than it saves."""
 
 from typing import Any
 
