@@ -30,9 +30,10 @@ class Format:
 _NAMES_SEARCHED = 10_000
 
 _TABLE = ("columns", "exclude", "id_columns", "sample_weight")
-_GRID = ("variable", "sample_dims", "sample_weight", "feature_weights")
+_GRID = ("variable", "sample_dims", "sample_weight", "feature_weights", "absent_chunks")
 _CELLS = ("layer", "feature_mask", "sample_weight")
 _FRAMES = ("pandas.DataFrame", "dask.DataFrame")
+_LABELLED = ("xarray.DataArray", "xarray.Dataset")
 _CSV_ENDINGS = tuple(
     kind + packing for kind in (".csv", ".tsv", ".txt") for packing in ("", ".gz", ".zst")
 )
@@ -44,18 +45,13 @@ FORMATS = {
         "zarr",
         endings=(".zarr",),
         types=("zarr.Array", "zarr.Group"),
-        options=(*_GRID, *_CELLS, "absent_chunks"),
+        options=(*_GRID, *_CELLS),
     ),
     "npy": Format("npy", endings=(".npy",)),
     "parquet": Format("parquet", "tables", (".parquet", ".parq", ".pq"), options=_TABLE),
     "csv": Format("csv", "csv", _CSV_ENDINGS, options=(*_TABLE, "delimiter", "decimal", "header")),
     "DataFrame": Format("dataframe", "tables", types=_FRAMES, options=_TABLE),
-    "xarray": Format(
-        "xarray",
-        "grids",
-        types=("xarray.DataArray", "xarray.Dataset"),
-        options=(*_GRID, "absent_chunks"),
-    ),
+    "xarray": Format("xarray", "grids", types=_LABELLED, options=_GRID),
     "netcdf": Format("netcdf", "grids", (".nc", ".nc4", ".cdf", ".netcdf"), options=_GRID),
     "hdf5": Format("hdf5", "hdf5", (".h5", ".hdf5", ".hdf", ".he5"), options=_GRID),
     "AnnData": Format("anndata", "hdf5", (".h5ad",), ("anndata.AnnData",), _CELLS),

@@ -3,7 +3,7 @@
 import math
 import mmap
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
@@ -13,7 +13,8 @@ import numpy as np
 from bigpca.errors import DataError
 from bigpca.schema import Array, Axis, Features, Schema, check_real
 from bigpca.sources.base import Block, Layout, Source, block_rows
-from bigpca.sources.chunked.reader import native
+from bigpca.sources.chunked.reader import Reader, Region, Shape, extent, native
+from bigpca.sources.chunked.slabs import SlabSource
 from bigpca.sources.sparse import csr
 
 # Rough bytes per second for rows that must be copied, and for rows gathered from CSC.
@@ -131,8 +132,18 @@ class _Dense:
             _release(self.mapped, source[first : first + step])
         return copy
 
-    def transposed(self) -> Any:
-        return self.values.T if self.values.ndim == 2 else None
+
+class _Regions(Reader):
+    """Copies of the regions of a grid whose features cannot be flattened in place."""
+
+    def __init__(self, values: Any) -> None:
+        self._values, self.shape, self.dtype = values, values.shape, block_dtype(values)
+
+    def held_bytes(self, shape: Shape) -> int:
+        return 3 * super().held_bytes(shape)
+
+    def scan(self, regions: Iterable[Region]) -> Iterator[Array]:
+        return (as_rows(self._values[region]).reshape(extent(region)) for region in regions)
 
 
 class _Sparse:
@@ -179,9 +190,6 @@ class _Sparse:
         for (start, stop), (low, high) in zip(pairwise(edges), pairwise(places), strict=True):
             yield as_rows(csr.between(values, low, high, start, stop))
 
-    def transposed(self) -> Any:
-        return self.values.T
-
 
 class MemorySource(Source):
     """Slices of one array, with its row weights and ids."""
@@ -214,8 +222,11 @@ class MemorySource(Source):
         return self._labels
 
     def transposed(self) -> Source | None:
-        columns = self._rows.transposed()
-        if columns is None:
-            return None
-        schema = plain_schema(columns.shape, columns.dtype, self.name)
-        return MemorySource(columns, schema, self.name)
+        values, n = self._rows.values, self._rows.shape[0]
+        if values.ndim == 2:
+            return MemorySource(
+                values.T, plain_schema(values.T.shape, values.dtype, self.name), self.name
+            )
+        schema = Schema(self.schema.features.size, Features.unnamed(n), self.schema.dtype)
+        grid = tuple(range(1, values.ndim))
+        return SlabSource(self.name, schema, _Regions(values), grid, (0,), in_memory=True)

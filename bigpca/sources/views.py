@@ -209,7 +209,19 @@ def with_columns(source: Source, columns: Array, features: Features) -> Source:
         read_bytes=layout.read_bytes + held,
         read_rate=1 / (1 / layout.read_rate + 1 / _GATHER_RATE),
     )
-    return View(source, schema, layout, partial(_gathered, columns, step))
+    return _Columns(source, schema, layout, columns, step)
+
+
+class _Columns(View):
+    def __init__(
+        self, inner: Source, schema: Schema, layout: Layout, columns: Array, step: int
+    ) -> None:
+        super().__init__(inner, schema, layout, partial(_gathered, columns, step))
+        self._columns = columns
+
+    def transposed(self) -> Source | None:
+        flipped = self.inner.transposed() if (np.diff(self._columns) > 0).all() else None
+        return flipped and _Rows(flipped, self._columns)
 
 
 def _gathered(columns: Array, step: int, blocks: Iterator[Block]) -> Iterator[Block]:
@@ -227,16 +239,49 @@ def _gathered(columns: Array, step: int, blocks: Iterator[Block]) -> Iterator[Bl
             yield replace(tile, values=tile.values.take(columns, 1, buffer[:rows], mode="clip"))
 
 
+def _edges(source: Source) -> Array:
+    """Each band's first row, then the total."""
+    layout, n = source.layout, _row_count(source)
+    if layout.offsets is not None:
+        return layout.offsets
+    return np.minimum(np.arange(layout.n_bands + 1) * layout.band_rows, n)
+
+
+class _Rows(View):
+    """Some rows, in rising order, of a transposed source."""
+
+    def __init__(self, inner: Source, rows: Array) -> None:
+        self._rows, row = rows, row_bytes(inner.schema)
+        self._step = min(block_rows(row), len(rows))
+        layout = _with_bands(inner.layout, np.diff(np.searchsorted(rows, _edges(inner))))
+        # The copy in use and the next, with room for rows that are denser than the average.
+        layout = replace(layout, read_bytes=layout.read_bytes + 4 * self._step * row)
+        super().__init__(inner, replace(inner.schema, n_rows=len(rows)), layout)
+
+    def run(self, start: int, stop: int, ids: bool = False) -> Run:
+        rows = self._rows[self.first_row(start) : self.first_row(stop)]
+        edit = partial(_picked, rows - self.inner.first_row(start), self._step)
+        return partial(_edited, edit, self.inner.run(start, stop))
+
+    def transposed(self) -> None:
+        return None
+
+
+def _picked(rows: Array, step: int, blocks: Iterator[Block]) -> Iterator[Block]:
+    for block in blocks:
+        size = block.values.shape[0]
+        here, rows = rows[rows < size], rows[rows >= size] - size
+        for first in range(0, len(here), step):
+            yield Block(as_rows(block.values[here[first : first + step]]))
+
+
 class _Tail(View):
     def __init__(self, inner: Source, row: int) -> None:
-        layout, n = inner.layout, _row_count(inner)
-        edges = layout.offsets
-        if edges is None:
-            edges = np.minimum(np.arange(layout.n_bands + 1) * layout.band_rows, n)
+        edges = _edges(inner)
         self._band = int(np.searchsorted(edges, row, side="right")) - 1
         self._row, self._skip = row, row - int(edges[self._band])
-        rows = np.diff(np.maximum(edges[self._band :], row))
-        super().__init__(inner, replace(inner.schema, n_rows=n - row), _with_bands(layout, rows))
+        layout = _with_bands(inner.layout, np.diff(np.maximum(edges[self._band :], row)))
+        super().__init__(inner, replace(inner.schema, n_rows=int(edges[-1]) - row), layout)
 
     def run(self, start: int, stop: int, ids: bool = False) -> Run:
         run = self.inner.run(self._band + start, self._band + stop, ids)

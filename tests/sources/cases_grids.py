@@ -57,6 +57,15 @@ def plain_hdf5(matrix, folder):
     return folder / "x.h5", {}
 
 
+def virtual_hdf5(matrix, folder):
+    plain_hdf5(matrix, folder)
+    layout = h5py.VirtualLayout(matrix.shape, "f8")
+    layout[:] = h5py.VirtualSource("x.h5", "run/x", matrix.shape)
+    with h5py.File(folder / "virtual.h5", "w") as file:
+        file.create_virtual_dataset("x", layout)
+    return folder / "virtual.h5", {}
+
+
 CASES = {
     "data-array": lambda matrix, folder: (dataset(matrix).sst, {}),
     "time-last": lambda matrix, folder: (
@@ -74,4 +83,5 @@ CASES = {
     "classic": as_netcdf("scipy"),
     "time-in-the-middle": time_in_the_middle,
     "hdf5": plain_hdf5,
+    "hdf5-virtual": virtual_hdf5,
 }

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
+import bigpca
 from bigpca.errors import DataError
 from bigpca.model.fitting import fit
 from bigpca.model.projection import Project
@@ -72,6 +73,12 @@ def test_a_reordered_curvilinear_grid_is_aligned(curved_features, change):
 def test_another_curvilinear_grid_is_refused(curved_features, change):
     with pytest.raises(DataError, match="does not match the model"):
         aligned(opened(change(curvilinear())), curved_features)
+
+
+def test_weights_on_a_flipped_curvilinear_grid_are_aligned():
+    area = curvilinear()[0] ** 2
+    source = bigpca.open(curvilinear(), feature_weights=area[::-1])
+    np.testing.assert_array_equal(source.schema.feature_weights, X[0] ** 2)
 
 
 def test_stations_are_matched_by_name():

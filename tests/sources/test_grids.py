@@ -240,3 +240,22 @@ def test_stacked_and_duration_coordinates():
     source = opened(data)
     assert source.schema.features.axes[0].attrs["units"] == "hours"
     np.testing.assert_array_equal(read(source).ids["lat"], data.lat)
+
+
+@pytest.mark.parametrize("kind", ["chunked", "contiguous", "virtual"])
+def test_unwritten_hdf5_is_not_read_as_zeros(tmp_path, kind):
+    with h5py.File(tmp_path / "x.h5", "w") as file:
+        for name, fill in (("zeros", 0), ("gaps", np.nan)):
+            if kind == "virtual":
+                layout = h5py.VirtualLayout(X.shape, "f8")
+                layout[:] = h5py.VirtualSource("gone.h5", "x", X.shape)
+                file.create_virtual_dataset(name, layout, fill)
+            elif kind == "chunked":
+                file.create_dataset(name, X.shape, "f8", chunks=(8, 12), fillvalue=fill)[:16] = 1
+            else:
+                file.create_dataset(name, X.shape, "f8", fillvalue=fill)
+    with pytest.raises(DataError, match="--absent-chunks fill"):
+        opened(tmp_path / "x.h5", variable="zeros")
+    zeros = read(opened(tmp_path / "x.h5", variable="zeros", absent_chunks="fill"))
+    assert not zeros.values[-1].any()
+    assert np.isnan(read(opened(tmp_path / "x.h5", variable="gaps")).values[-1]).all()

@@ -52,7 +52,7 @@ class Hdf5Tree:
     location: Location
 
     def array(self, node: Any, lenient: bool = False) -> Reader:
-        """A dataset's reader. HDF5 cannot lose a chunk unnoticed, so `lenient` changes nothing."""
+        """A dataset's reader. HDF5 stores chunks of zeros too, so `lenient` changes nothing."""
         return _Hdf5Array(self, node)
 
     @contextmanager

@@ -100,7 +100,7 @@ def _kinds(files: list[_File], reading: Reading) -> dict[str, Kind]:
 
 
 def load(data: Location, reading: Reading) -> Source:
-    places = tuple(list_files(data, "CSV")) if is_glob(data) else (data,)
+    places = tuple(list_files(data, "CSV")) if is_glob(data) or data.is_folder() else (data,)
     files = [_File.of(reading, place) for place in places]
     roles = assign_roles(_kinds(files, reading), reading, str(data))
     scratch = Scratch()

@@ -1,16 +1,21 @@
 """HDF5 datasets, which include the variables of NetCDF-4."""
 
+import math
+import os
 import posixpath
 from functools import partial
 from typing import Any
 
 import h5py
+import numpy as np
 
+from bigpca.errors import DataError
+from bigpca.schema import shown
 from bigpca.settings import Reading
 from bigpca.sources.base import Source
 from bigpca.sources.chunked.hdf5 import Hdf5Tree
-from bigpca.sources.chunked.reader import native
-from bigpca.sources.grids.conventions import netcdf_attrs
+from bigpca.sources.chunked.reader import Reader, native
+from bigpca.sources.grids.conventions import Attrs, marks_gap, netcdf_attrs
 from bigpca.sources.grids.matrix import open_grid
 from bigpca.sources.grids.variables import Catalog, Variable
 from bigpca.storage.location import Location
@@ -32,21 +37,45 @@ def _attrs(node: Any, fill_value: Any = None) -> dict[str, Any]:
     return netcdf_attrs(stored, fill_value)
 
 
-def _variable(tree: Hdf5Tree, file: Any, path: str) -> Variable | None:
+def _lack(dataset: Any, location: Location) -> str | None:
+    """Why HDF5 would read some of the dataset as its fill value, which it does silently."""
+    if dataset.is_virtual:
+        names = sorted({part.file_name for part in dataset.virtual_sources()} - {"."})
+        folder = os.path.dirname(os.path.realpath(location.url))
+        lost = [name for name in names if not os.path.exists(os.path.join(folder, name))]
+        lost = lost if location.is_local else names
+        return f"is made from files that are absent: {shown(lost)}" if lost else None
+    if dataset.chunks is None:
+        written = dataset.external or dataset.id.get_storage_size() or not dataset.size
+        return None if written else "was never written"
+    count = math.prod(-(-n // size) for n, size in zip(dataset.shape, dataset.chunks, strict=True))
+    unwritten = count - dataset.id.get_num_chunks()
+    return f"lacks {unwritten:,} of its {count:,} chunks" if unwritten > 0 else None
+
+
+def _reader(tree: Hdf5Tree, dataset: Any, name: str, attrs: Attrs, reading: Reading) -> Reader:
+    if dataset.dtype.kind in "fiub" and reading.absent_chunks != "fill":
+        fill = dataset.fillvalue
+        if not (np.isnan(fill) or marks_gap(fill, attrs)) and (
+            lack := _lack(dataset, tree.location)
+        ):
+            raise DataError(
+                f"{name} {lack}. Complete it or, to read the fill value ({fill}) there, use "
+                "--absent-chunks fill."
+            )
+    return tree.array(dataset)
+
+
+def _variable(tree: Hdf5Tree, file: Any, reading: Reading, path: str) -> Variable | None:
     dataset = file.get(path) if path else None
     if not isinstance(dataset, h5py.Dataset) or dataset.shape is None:
         return None
     if dataset.is_scale and h5py.h5ds.get_scale_name(dataset.id).startswith(_BARE_DIMENSION):
         return None
-    return Variable(
-        f"{tree.location}: {path}",
-        _dims(dataset),
-        dataset.shape,
-        native(dataset.dtype),
-        _attrs(dataset, dataset.fillvalue if dataset.dtype.kind == "f" else None),
-        partial(tree.array, dataset),
-        (tree.location,),
-    )
+    name, dtype = f"{tree.location}: {path}", native(dataset.dtype)
+    attrs = _attrs(dataset, dataset.fillvalue if dtype.kind == "f" else None)
+    reader = partial(_reader, tree, dataset, name, attrs, reading)
+    return Variable(name, _dims(dataset), dataset.shape, dtype, attrs, reader, (tree.location,))
 
 
 def _paths(file: Any) -> list[str]:
@@ -58,6 +87,6 @@ def _paths(file: Any) -> list[str]:
 def load(data: Location, reading: Reading) -> Source:
     tree = Hdf5Tree(data)
     with tree.open() as file, tree.explaining("the file"):
-        get, paths = partial(_variable, tree, file), partial(_paths, file)
+        get, paths = partial(_variable, tree, file, reading), partial(_paths, file)
         catalog = Catalog(str(data), get, paths, _attrs(file))
         return open_grid(catalog, *catalog.choose(reading), reading)
