@@ -9,7 +9,7 @@ from typing import cast
 import numpy as np
 
 from bigpca.engine.journal import Journal
-from bigpca.engine.plan import Plan, likely_rows, over_budget, plan_pass, row_bytes
+from bigpca.engine.plan import Plan, likely_rows, over_budget, plan_pass
 from bigpca.engine.progress import Progress
 from bigpca.engine.resources import Resources
 from bigpca.engine.route import Route, copy_target, find_route, flipped
@@ -18,7 +18,7 @@ from bigpca.engine.threads import Threads
 from bigpca.engine.write import Collect, Write
 from bigpca.errors import BudgetError, DataError
 from bigpca.schema import Array
-from bigpca.sources.base import Source
+from bigpca.sources.base import Source, row_bytes
 from bigpca.sources.views import View, counted
 from bigpca.statistics.base import Footprint, Statistic, V
 from bigpca.statistics.maps import VALUES, Copy, RowMap
@@ -214,7 +214,7 @@ class Engine:
     def _pass(
         self, source: Source, statistic: Statistic[V], plan: Plan, label: str, ids: bool
     ) -> V:
-        page = self._journal.page(statistic) if self._journal else None
+        page = self._journal.page(statistic, source.layout) if self._journal else None
         done, total = page.load() if page else (0, None)
         total = total or Part(None)
         cuts = [done, *(cut for run in range(plan.runs) if (cut := plan.cut(run + 1)) > done)]

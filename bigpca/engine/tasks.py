@@ -79,6 +79,8 @@ def _fold(
     # Overflow and NaN are found in the results, and reported with their place.
     with np.errstate(all="ignore"):
         value = statistic.of(Rows(first_row, blocks(), kept))
+    if tick and kept and not count:
+        tick(sum(tile.values.shape[0] for tile in kept[1]))
     return Part(value, (count,), None if last is None else row_checksum(last))
 
 
