@@ -28,6 +28,7 @@ from bigpca.engine.tasks import Part, Task, Tick, merged
 from bigpca.errors import RetryableError, UsageError
 from bigpca.sources.base import Source
 from bigpca.statistics.base import Statistic, V
+from bigpca.storage.failures import DeniedError
 from bigpca.storage.location import Location
 from bigpca.storage.scratch import Scratch
 from bigpca.version import __version__
@@ -182,7 +183,7 @@ class _Pass:
         needs = [need for task in tasks for need in task.needs]
         if not needs:
             return nodes, root
-        return HighLevelGraph.from_collections(self.key, nodes, needs), root  # type: ignore[arg-type]
+        return HighLevelGraph.from_collections(self.key, nodes, needs), root
 
     def _send(self, graph: Any, keys: list[Any]) -> Any:
         """Dask warns of a large graph, and rightly so for all but the brief."""
@@ -210,8 +211,12 @@ def tightest(workers: Sequence[dict[str, Any]], memory: int | float | str) -> Re
 
 def _landmark(place: Location) -> Location | None:
     """A store's metadata, since its folder may be an empty mount point on a worker."""
-    inside = (place / name for name in ("zarr.json", ".zarray", ".zgroup"))
-    return next((file for file in (*inside, place) if file.exists()), None)
+    for file in (*(place / name for name in ("zarr.json", ".zarray", ".zgroup")), place):
+        # A store that forbids listing answers so for what it does not have.
+        with suppress(DeniedError):
+            if file.exists():
+                return file
+    return None
 
 
 def _shared(link: Link, folder: Location | None) -> bool:

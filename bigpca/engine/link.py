@@ -14,20 +14,21 @@ from dask.utils import parse_timedelta
 from distributed import KilledWorker
 
 from bigpca.engine.visit import TOPIC
-from bigpca.errors import BigPCAError, DataError, RetryableError
+from bigpca.errors import BigPCAError, RetryableError
 
 # How often the driver asks the scheduler about its workers.
 POLL_SECONDS = 0.25
 
 # Long enough for a worker to be restarted or replaced.
 _NO_WORKERS_TIMEOUT = "60s"
+_SILENCE_TIMEOUT = "30s"
 
 _lock = threading.Lock()
 _listeners: dict[str, tuple[Any, Callable[[tuple[int, int]], None]]] = {}
 
 
-def _seconds(setting: str, default: str | None = None) -> float:
-    return float(parse_timedelta(dask.config.get(f"distributed.{setting}", None) or default))
+def _seconds(setting: str, default: str) -> float:
+    return parse_timedelta(str(dask.config.get(f"distributed.{setting}", None) or default))
 
 
 class Link:
@@ -126,11 +127,6 @@ class Link:
                 f"A worker cannot run this job: {error}. "
                 "Install the same bigpca, with the same extras, on every worker."
             ) from None
-        except FileNotFoundError as error:
-            raise DataError(
-                f"A worker cannot see {error.filename or 'a file of the input'}. Keep the input, "
-                "and DASK_TEMPORARY_DIRECTORY, in a place that every worker can reach."
-            ) from error
         except futures.CancelledError as error:
             self._identity(0)
             raise RetryableError(
@@ -143,7 +139,7 @@ class Link:
 
     def _identity(self, workers: int) -> Any:
         call = self.start(lambda: self.client.scheduler.identity(n_workers=workers))
-        deadline = time.monotonic() + _seconds("comm.timeouts.connect")
+        deadline = time.monotonic() + _seconds("comm.timeouts.connect", _SILENCE_TIMEOUT)
         while self.client.status == "running" and time.monotonic() < deadline:
             if futures.wait([call], POLL_SECONDS).done:
                 break

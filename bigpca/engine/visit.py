@@ -8,6 +8,7 @@ import asyncio
 import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -72,6 +73,13 @@ _lock = threading.Lock()
 _visits: dict[tuple[str, str], _Visit] = {}
 _blas_limit = ExitStack()
 _blas = cache(ThreadpoolController)
+# Only the thread that limited a process's BLAS can lift the limit.
+_keeper = ThreadPoolExecutor(1, "bigpca-blas")
+
+
+def _one_thread() -> Any:
+    """The same on every worker, because the number of threads changes the rounding."""
+    return _blas().limit(limits=1)
 
 
 @contextmanager
@@ -80,13 +88,13 @@ def _visiting(worker: Any, key: str, brief: Parcel) -> Iterator[_Visit]:
         if (visit := _visits.get((worker.id, key))) is None:
             visit = _Visit(worker, unpack(brief))
             if not _visits:
-                # One thread on every worker, because the number of threads changes the rounding.
-                _blas_limit.enter_context(_blas().limit(limits=1))
+                _keeper.submit(lambda: _blas_limit.enter_context(_one_thread())).result()
             _visits[worker.id, key] = visit
             threading.Thread(target=_see_out, args=(worker, key), daemon=True).start()
         visit.tasks += 1
     try:
-        with visit.room:
+        # With MKL or OpenMP a limit binds one thread alone. Elsewhere this one changes nothing.
+        with visit.room, _one_thread():
             yield visit
     finally:
         with _lock:
@@ -100,7 +108,7 @@ def _see_out(worker: Any, key: str) -> None:
             if not _visits[worker.id, key].tasks and (key not in worker.data or _closing(worker)):
                 del _visits[worker.id, key]
                 if not _visits:
-                    _blas_limit.close()
+                    _keeper.submit(_blas_limit.close).result()
                 return
 
 
@@ -125,7 +133,15 @@ def fold(task: Task, index: int, key: str, brief: Parcel, *needs: Any) -> Parcel
 
     with _visiting(worker, key, brief) as visit:
         stop_if_unwanted(0)
-        part = task.bound(stop_if_unwanted)(visit.statistic, *needs)
+        try:
+            part = task.bound(stop_if_unwanted)(visit.statistic, *needs)
+        except DataError as error:
+            if isinstance(error.__context__, FileNotFoundError):
+                error.args = (
+                    f"{error} If it is there, worker {worker.address} cannot see it: keep the "
+                    "input and DASK_TEMPORARY_DIRECTORY in a place that every worker can reach.",
+                )
+            raise
     worker.log_event(TOPIC, (key, index, sum(part.rows)))
     return pack(part)
 
