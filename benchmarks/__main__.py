@@ -54,25 +54,27 @@ def _run_case(case: Case, options: argparse.Namespace, file: Path) -> None:
     from benchmarks.datasets import stored
     from benchmarks.driver import measure
 
+    fleeting = case.huge and case.data.format != "lazy"
     if options.generate:
-        if not case.huge:
+        if not fleeting:
             print(case.name, stored(case.data, options.data)[0], flush=True)
         return
     size = [case.data.rows, case.data.features]
     for name in case.contenders:
         if options.only and name not in options.only:
             continue
-        results = _read(file)
-        rows = results.setdefault(case.name, {})
-        known = None if options.retune else rows.get(name, {}).get("variant")
+        earlier = _read(file).get(case.name, {}).get(name, {})
+        known = None if options.retune else earlier.get("variant")
         try:
             row = measure(case, name, options.data, options.repeat, known, options.timeout)
         except Exception as error:
             row = {"failed": str(error) if type(error) is RuntimeError else repr(error)}
-        rows[name] = row | {"size": size}
+        # Read again, to keep the rows that another run has added meanwhile.
+        results = _read(file)
+        results.setdefault(case.name, {})[name] = row | {"size": size}
         file.write_text(json.dumps(results, indent=1))
-        print("{:26}{:28}{:25}{:28}{:7}{}".format(case.name, *cells(name, row)), flush=True)
-    if case.huge and case.data.format != "lazy":
+        print("{:26}{:28}{:25}{:30}{:9}{}".format(case.name, *cells(name, row)), flush=True)
+    if fleeting:
         shutil.rmtree(options.data / case.data.key, ignore_errors=True)
 
 

@@ -24,7 +24,7 @@ HEADLINE = [
     Case("embeddings", EMBEDDINGS, (*USUAL, "scanpy", *SLOW)),
     Case("square", SQUARE, USUAL),
     Case("square-512MB", SQUARE, ("bigpca-cli",), settings=BUDGET),
-    Case("genotypes", GENOTYPES, USUAL),
+    Case("genotypes", GENOTYPES, (*USUAL, "bigpca-cli")),
     Case("cells", CELLS, (*USUAL, "scanpy")),
     Case("wide-cells", WIDE_CELLS, USUAL),
     Case("climate", CLIMATE, (*USUAL, "xeofs")),

@@ -57,6 +57,8 @@ def scanpy(job: Job) -> None:
 
     x = _on_dask(job)
     pca = PCAEighDask(job.data.k).fit(x)
+    # It divides by n, not n - 1: a convention, which must not count as an error.
+    pca.explained_variance_ *= job.data.rows / (job.data.rows - 1)
     _write_lazy(job, pca.transform(x))
     _write_model(job, pca)
 

@@ -59,7 +59,7 @@ def _chart(results: dict, path: Path) -> None:
             color=[_COLOURS[contender_of(name).role] for name, _ in rows],
         )
         labels = [
-            f"{row['seconds']:.2f} s" + (f", {row['error']:.0e}" if "error" in row else "")
+            f"{row['seconds']:.2f} s" + (f", {row['error']:.1e}" if "error" in row else "")
             for _, row in rows
         ]
         for label, (_, row) in zip(axes.bar_label(bars, labels, padding=3), rows, strict=True):

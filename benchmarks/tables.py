@@ -53,7 +53,7 @@ def cells(name: str, row: dict) -> list[str]:
         notes.append(f"scores' variance off by {row['scores_error']:.0e}")
     if row["peak"] > row.get("planned", row["peak"]):
         notes.append("over the plan")
-    error = f"{row['error']:.0e}" if "error" in row else ""
+    error = f"{row['error']:.1e}" if "error" in row else ""
     return [name, time, memory, error, ", ".join(filter(None, notes))]
 
 
