@@ -59,7 +59,7 @@ def _client(address: str) -> Iterator[Any]:
 
     with silence_logging_cmgr(logging.CRITICAL + 1):
         try:
-            client = Client(address)
+            client = Client(address, set_as_default=False)
         except OSError as error:
             raise RetryableError(
                 f"No scheduler answers at {address}. Check the address, or try again later."
@@ -69,8 +69,8 @@ def _client(address: str) -> Iterator[Any]:
                 f"scheduler is {address!r}: {error}. Give an address such as tcp://host:8786."
             ) from error
         try:
-            # By name, so that a client that has lost its scheduler is reported, not passed over.
-            with dask.config.set(scheduler=client):
+            # The setting reaches every thread, and outlasts a client that loses its scheduler.
+            with client.as_current(), dask.config.set(scheduler=client):
                 yield client
         finally:
             with suppress(OSError):
