@@ -68,7 +68,7 @@ class _Lines(_Meter):
         self._every_pass, self._logged = every_pass, time.monotonic()
 
     def finish(self) -> None:
-        if self._every_pass:
+        if self._every_pass and self._done:
             self._log()
 
     def _show(self) -> None:

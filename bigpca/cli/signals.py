@@ -6,8 +6,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-# Python's handlers wait for a library call to return, and a large eigendecomposition takes minutes.
-# A job is safe to kill at any moment, so after this long the process just ends.
+# Python's handlers wait for a library call to return, which may take minutes. A job is safe to kill
+# at any moment, so after this long the process just ends, unless that call holds the GIL.
 GRACE_SECONDS = 8.0
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)

@@ -45,6 +45,7 @@ class Plan:
     memory: int
     """The peak, per process."""
     seconds: float
+    read_threads: int = 0
 
     def cut(self, run: int) -> int:
         return min(run * -(-self.bands // self.align) // self.runs * self.align, self.bands)
@@ -95,7 +96,17 @@ def plan_pass(
             if memory <= resources.memory:
                 fan_in = 2 if value > 2**20 else 8
                 wall = seconds / runs * math.ceil(runs / slots)
-                return Plan(layout.n_bands, runs, align, wave, threads, fan_in, memory, wall)
+                return Plan(
+                    layout.n_bands,
+                    runs,
+                    align,
+                    wave,
+                    threads,
+                    fan_in,
+                    memory,
+                    wall,
+                    layout.read_threads,
+                )
     raise over_budget(memory, resources)
 
 

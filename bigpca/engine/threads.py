@@ -39,7 +39,8 @@ class Threads:
             tick(rows)
 
         cores = self.resources.threads
-        limit = _blas().limit(limits=cores // plan.threads) if plan.threads > 1 else nullcontext()
+        share = max(1, cores // plan.threads - plan.read_threads)
+        limit = _blas().limit(limits=share) if share < cores else nullcontext()
         with limit, ThreadPoolExecutor(plan.threads, "bigpca") as pool:
             try:
                 for tasks in waves:

@@ -77,6 +77,7 @@ class Forecast:
 
     first: Candidate
     projection: Route | None
+    """None if the scores need no pass."""
     memory: int
     """The peak, per process."""
 
@@ -88,10 +89,15 @@ def forecast(problem: Problem, scores: bool, diagnostics: bool, afterwards: int 
         d, k, missing = problem.d, problem.k, problem.settings.missing
         first = choose(replace(problem, engine=engine))
         assert first.cost is not None
-        has_moments = not first.solver.iterative and first.solver.name != GramSolver.name
+        is_gram, schema = first.solver.name == GramSolver.name, problem.schema
+        has_moments = not (first.solver.iterative or is_gram)
+        # Its eigenvectors are the scores, if no row is weighted and nothing goes beside them.
+        free = is_gram and not (schema.weighted or missing == "drop" or schema.ids or diagnostics)
         held = model_bytes(d, k, moment_matrices(missing) * has_moments)
         peaks = [first.cost.memory, engine.afford(held + _SAVING_COPIES * 8 * d * k + afterwards)]
-        projection = projection_route(engine, k, missing, diagnostics, held) if scores else None
+        projection = None
+        if scores and not free:
+            projection = projection_route(engine, k, missing, diagnostics, held)
         return Forecast(first, projection, max(*peaks, projection.memory if projection else 0))
 
     def with_second_try(engine: Engine) -> None:

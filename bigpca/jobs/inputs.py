@@ -4,7 +4,6 @@ import os
 import threading
 from collections.abc import Mapping
 from concurrent.futures import Future
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -128,10 +127,14 @@ def _opened(data: Any, given: Reading, usual: Reading) -> tuple[Source, Reading]
 
 
 def _without_refused(options: dict[str, Any], refusal: str) -> dict[str, Any]:
-    """A refusal begins with the option's name, and goes on to name any column that is absent."""
-    option, rest = refusal.split()[0].rstrip(":"), dict(options)
-    with suppress(KeyError):
-        value = rest.pop(option)
-        if option in _COLUMN_OPTIONS and "has no column" in refusal:
+    """Give up an option that the format lacks, or a column that the table lacks.
+
+    A missing layer or variable stays an error, since another would give wrong scores.
+    """
+    rest = {}
+    for option, value in options.items():
+        if refusal.startswith(f"{option}:") and option in _COLUMN_OPTIONS:
             rest[option] = tuple(name for name in value if f"no column {name!r}" not in refusal)
+        elif not refusal.startswith(f"{option} does not apply"):
+            rest[option] = value
     return rest

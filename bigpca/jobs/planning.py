@@ -30,10 +30,8 @@ def plan(
         candidates = [weigh(Problem(engine, settings), solver) for solver in SOLVERS]
     first, schema, resources = whole.first, source.schema, engine.resources
     assert first.cost is not None
-    assert whole.projection is not None
-    free = first.solver.name == "gram" and not (
-        schema.weighted or schema.ids or options.diagnostics
-    )
+    scoring = [whole.projection.plan, whole.projection.copy] if whole.projection else []
+    later = [step.seconds for step in scoring if step]
     facts = {
         "command": "plan",
         "input": source.name,
@@ -44,9 +42,9 @@ def plan(
         "workers": resources.workers,
         "solver": first.solver.name,
         "reason": _reason(first, candidates, settings),
-        "passes": first.cost.passes + (not free),
+        "passes": first.cost.passes + len(later),
         "memory": whole.memory,
-        "seconds": first.cost.seconds + (0 if free else whole.projection.plan.seconds),
+        "seconds": first.cost.seconds + sum(later),
         "candidates": list(map(_entry, candidates)),
     }
     return Outcome(None, facts)

@@ -81,6 +81,8 @@ class Layout:
     """Memory that the format's libraries take, once per process."""
     start_seconds: float = 0.0
     """The wait at the start of each run, which reading ahead cannot hide."""
+    read_threads: int = 0
+    """Threads that a run keeps busy beside its own."""
 
     @classmethod
     def regular(cls, n_rows: int, band_rows: int, read_bytes: int, **rest: Any) -> "Layout":

@@ -39,6 +39,8 @@ def _build(url: str, options: Mapping[str, Any]) -> Any:
     settings = {**options, "use_listings_cache": False, "skip_instance_cache": True}
     if scheme in S3:
         require("s3fs", "s3")
+        # With more, s3fs asks for each object's size before it reads it: two round trips a chunk.
+        settings.setdefault("max_concurrency", 1)
         settings["config_kwargs"] = {
             "max_pool_connections": CONNECTIONS,
             "connect_timeout": CONNECT_SECONDS,

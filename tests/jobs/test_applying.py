@@ -1,10 +1,11 @@
+import anndata
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
 
 from bigpca import jobs
-from bigpca.errors import DataError, UsageError
+from bigpca.errors import BigPCAError, DataError, UsageError
 from bigpca.settings import Options
 from tests.jobs.rig import apply, array, expected_scores, fit, parts, run
 
@@ -51,6 +52,14 @@ def test_later_tables_are_read_as_the_fitted_one_was(x, tmp_path, out):
         np.testing.assert_allclose(array(tmp_path / name), array(out), atol=1e-8)
     asked = apply(jobs.transform, out, table, tmp_path / "asked", id_columns="note")
     assert asked.summary["ids"] == ["note"]
+
+
+def test_the_fitted_layer_is_read_or_missed(x, tmp_path, out):
+    run(cells := anndata.AnnData(x**2, layers={"log": x}), out, layer="log")
+    apply(jobs.transform, out, cells, again := tmp_path / "again.zarr")
+    np.testing.assert_allclose(array(again), expected_scores(x, 3), atol=1e-8)
+    with pytest.raises(BigPCAError, match="log"):
+        apply(jobs.transform, out, anndata.AnnData(x**2), tmp_path / "wrong.zarr")
 
 
 @pytest.mark.parametrize("name", ["scores.zarr", "scores.parquet"])

@@ -44,8 +44,10 @@ def test_update_keeps_the_weights(x, tmp_path, out):
     weights = np.arange(len(x)) % 3 + 1
     table = pd.DataFrame(x).add_prefix("f").assign(w=weights)
     fit(table[:900], model := tmp_path / "model.zarr", sample_weight="w")
-    with pytest.raises(DataError, match="fitted with weights"):
+    with pytest.raises(UsageError, match="no column 'w'"):
         apply(jobs.update, model, table.drop(columns="w"), out)
+    with pytest.raises(DataError, match="fitted with weights"):
+        apply(jobs.update, model, x, out)
     assert_right(apply(jobs.update, model, table, out).model, truth(x.repeat(weights, 0)), 1e-9)
 
 

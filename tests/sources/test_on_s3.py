@@ -73,3 +73,10 @@ def test_a_failure_at_any_request_is_explained(case, status, tmp_path, s3, proxy
 def test_classic_netcdf_is_refused_with_a_remedy(tmp_path, s3):
     with pytest.raises(DataError, match="nccopy"):
         uploaded("grids-classic", tmp_path, s3)[1]()
+
+
+def test_a_chunk_takes_one_request(tmp_path, s3, proxy):
+    source = uploaded("zarr-zstd", tmp_path, proxy.to(s3))[1]()
+    proxy.requests.clear()
+    read(source)
+    assert [method for method, _ in proxy.requests] == ["GET"] * -(-len(MATRIX) // 100)

@@ -167,6 +167,7 @@ class ParquetSource(Source):
             [band.file.group_rows[band.group] for band in self._bands],
             decoders + _BLOCK_COPIES * min(batch_rows, n_rows) * row_bytes,
             library_bytes=_LIBRARY_BYTES,
+            read_threads=1,
             start_seconds=_OPENING_REQUESTS * start_seconds(self.files),
         )
 
