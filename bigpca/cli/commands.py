@@ -125,10 +125,10 @@ def _perform(
 ) -> None:
     request = Request.of(values)
     from bigpca import jobs
-    from bigpca.cli import progress
     from bigpca.engine.resources import PROCESS_BYTES
+    from bigpca.jobs.meters import shown
 
-    with progress.shown(quiet, log_format) as meter:
+    with shown(quiet, every_pass=log_format is not None) as meter:
         summary = handler(jobs, request, {"progress": meter, "baseline": PROCESS_BYTES}).summary
     if as_json:
         click.echo(json.dumps(summary))

@@ -104,7 +104,8 @@ class Write(_Mapped):
                 rows = slice(max(start - piece.row, 0), stop - piece.row)
                 part = {key: piece.arrays[key][rows] for key in self.targets}
                 parts = waiting.setdefault(index, [])
-                if sum(map(len, parts)) + len(part[VALUES]) < stop - start:
+                first = parts[0].row if parts else piece.row + rows.start
+                if first > start or piece.row + len(piece) < stop:
                     owned = {key: values.copy() for key, values in part.items()}
                     parts.append(Piece(piece.row + rows.start, owned))
                     continue

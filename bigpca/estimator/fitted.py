@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.exceptions import NotFittedError
 
 from bigpca.errors import DataError, UsageError
-from bigpca.jobs.inputs import remembering
+from bigpca.jobs.readings import remembering
 from bigpca.model.direct import Direct
 from bigpca.model.model import Model, score_dtype
 from bigpca.model.stream import Stream

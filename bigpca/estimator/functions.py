@@ -11,21 +11,23 @@ from bigpca.errors import UsageError
 from bigpca.estimator import inputs
 from bigpca.estimator.parameters import settings_of
 from bigpca.estimator.pca import PCA
-from bigpca.jobs.inputs import remembering
+from bigpca.jobs.meters import shown
+from bigpca.jobs.readings import remembering
 from bigpca.model.growing import refuse_other_settings
 from bigpca.output.model_file import read_model
 from bigpca.settings import Options, Reading, Settings, build, refuse_unknown
 from bigpca.storage.location import Location
 
 
-def run(input: Any, output: str | os.PathLike[str], **settings: Any) -> PCA:
+def run(input: Any, output: str | os.PathLike[str], *, quiet: bool = False, **settings: Any) -> PCA:
     """The main job: fit `input`, of shape (n, d), and write the model with the scores, (n, k).
 
     `output` is Zarr, or Parquet if its name says so. It is written all or nothing, an interrupted
     run resumes, and a finished one returns at once. The result's `summary_` tells how it went.
 
     `settings` are those of `PCA` and of `open`, and `overwrite`, `diagnostics`, `report`,
-    `color_by`, `align_to`, `scheduler` and `workers`, as on the command line.
+    `color_by`, `align_to`, `scheduler` and `workers`, as on the command line. On a terminal it
+    shows progress bars, unless `quiet`.
 
     >>> pca = bigpca.run("x.zarr", "out.zarr", n_components=2)
     >>> xr.open_zarr("out.zarr").scores.shape, pca.summary_["passes"]
@@ -42,7 +44,8 @@ def run(input: Any, output: str | os.PathLike[str], **settings: Any) -> PCA:
     if not all(isinstance(weight, str | None) for weight in weights):
         input = inputs.open(input, **reading)
         reading = {"storage_options": reading.get("storage_options", {})}
-    outcome = jobs.run(input, output, how, build(Reading, reading), where)
+    with shown(quiet) as meter:
+        outcome = jobs.run(input, output, how, build(Reading, reading), where, progress=meter)
     assert outcome.model is not None
     return PCA.of(outcome.model, outcome.summary)
 

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from bigpca.engine.engine import Engine
 from bigpca.errors import DataError
 from bigpca.estimator import labels
-from bigpca.jobs.applying import _scores_reading
-from bigpca.jobs.inputs import _opened
+from bigpca.jobs.readings import open_as_usual
+from bigpca.jobs.scores import scores_reading
 from bigpca.schema import Features, Schema, shown
 from bigpca.settings import Reading, Settings, build
 from bigpca.sources import open_source
@@ -73,7 +73,7 @@ def _read(data: Any, sample_weight: Any, given: Reading = PLAIN, usual: Reading 
     if usual == PLAIN or isinstance(data, Source):
         source, reading = open_source(data, given), given
     else:
-        source, reading = _opened(data, given, usual)
+        source, reading = open_as_usual(data, given, usual)
     samples = labels.samples_of(data, source, reading.sample_dims)
     if isinstance(data, Opened):
         reading, samples = data.reading, data.samples
@@ -125,7 +125,7 @@ def scores(data: Any, features: Features) -> Opened:
     """Scores as `transform` returns them, or as a result holds them."""
     if labels.is_a(data, "xarray", "Dataset") and "scores" in data:
         data = data["scores"]
-    return _read(data, None, reading_for(data, features), _scores_reading(data, PLAIN))
+    return _read(data, None, reading_for(data, features), scores_reading(data, PLAIN))
 
 
 def _is_numeric_frame(data: Any) -> bool:

@@ -14,7 +14,7 @@ from bigpca.estimator.fitted import Fit
 from bigpca.estimator.inspection import Inspection
 from bigpca.estimator.parameters import settings_of
 from bigpca.estimator.transformer import Transformer
-from bigpca.jobs.inputs import remembering
+from bigpca.jobs.readings import remembering
 from bigpca.model.fitting import fit
 from bigpca.model.growing import Growth, grow, refuse_other_settings
 from bigpca.model.model import Model
@@ -164,7 +164,7 @@ class PCA(Transformer, Inspection, BaseEstimator):  # type: ignore[misc]
         >>> (new.align_to(old).components_ * old.components_).sum(axis=1).round()
         array([1., 1.])
         """
-        return self._holding(self.model_.aligned_to(other.model_))
+        return self._holding(self.model_.flipped(self.model_.signs_towards(other.model_)))
 
     @classmethod
     def of(cls, model: Model, summary: Mapping[str, Any] | None = None) -> Self:

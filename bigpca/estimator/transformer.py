@@ -14,7 +14,8 @@ from bigpca.estimator import inputs
 from bigpca.estimator.fitted import Fitted
 from bigpca.estimator.labels import is_a
 from bigpca.estimator.results import like, mapped
-from bigpca.jobs.applying import _as_scores, _without_weights
+from bigpca.jobs.readings import without_weights
+from bigpca.jobs.scores import as_scores
 from bigpca.model.likelihood import Diagnose, LogDensity, TotalLogDensity
 from bigpca.model.projection import ERROR, T2, Project, Reconstruct
 from bigpca.schema import Axis, Features
@@ -66,7 +67,7 @@ class Transformer(Fitted, ClassNamePrefixFeaturesOutMixin, TransformerMixin):  #
             return rows
         model = self.model_
         given = inputs.scores(X, self._scores)
-        source = _as_scores(given, model.k)
+        source = as_scores(given, model.k)
         rows = mapped(
             source, Reconstruct.of(model, source.schema), model.features.size, self.memory
         )
@@ -145,7 +146,7 @@ class Transformer(Fitted, ClassNamePrefixFeaturesOutMixin, TransformerMixin):  #
         if self.strict_columns:
             self._check_names(X)
         if not weighted or sample_weight is not None:
-            usual = _without_weights(usual)
+            usual = without_weights(usual)
         if isinstance(sample_weight, str):
             usual = replace(usual, exclude=tuple(n for n in usual.exclude if n != sample_weight))
         given = inputs.to_apply(X, features, usual, sample_weight)

@@ -1,27 +1,20 @@
 """Jobs that turn each row into another: scores, reconstructions and copies."""
 
-import os
 from dataclasses import replace
 from typing import Any
 
-import msgspec
-
 from bigpca.engine.progress import Progress
-from bigpca.errors import DataError
 from bigpca.jobs import summary
 from bigpca.jobs.budget import projection_route, size_of, within_budget
-from bigpca.jobs.destination import is_parquet, parquet_module
-from bigpca.jobs.inputs import Input, Where, loaded, located
+from bigpca.jobs.inputs import Input, Where, loaded
 from bigpca.jobs.job import Bench, Job, Outcome, execute
+from bigpca.jobs.readings import without_weights
+from bigpca.jobs.scores import as_scores, scores_reading
 from bigpca.model.model import Model
-from bigpca.model.projection import ERROR, T2, Project
+from bigpca.model.projection import Project
 from bigpca.output.rows import write_copy, write_reconstruction, write_scores
-from bigpca.schema import Features
 from bigpca.settings import DEFAULT_MEMORY, Memory, Missing, Options, Reading
-from bigpca.sources.base import Source
 from bigpca.sources.views import aligned
-from bigpca.storage.location import Location
-from bigpca.storage.ownership import root_metadata
 
 
 def transform(
@@ -59,20 +52,12 @@ def transform(
         facts |= {name: counts.get(name, 0) for name in ("dropped", "filled")}
         return Outcome(None, facts | summary.of_outliers(mapping.limits, counts, engine.count()))
 
-    source = Input(data, reading, _without_weights(used.record.reading))
+    source = Input(data, reading, without_weights(used.record.reading))
     terms, storage = (used, missing), reading.storage_options
     job = Job(
         "transform", output, options, storage, source, terms, places, memory, progress, baseline
     )
     return Outcome(whole, execute(job, work).summary)
-
-
-def _without_weights(reading: Reading) -> Reading:
-    """Weights do not change a row's scores, so their column need not be there, or be valid."""
-    if reading.sample_weight is None:
-        return reading
-    exclude = (*reading.exclude, reading.sample_weight)
-    return msgspec.structs.replace(reading, sample_weight=None, exclude=exclude)
 
 
 def inverse(
@@ -93,39 +78,14 @@ def inverse(
     used = replace(whole, state=None)
 
     def work(bench: Bench) -> Outcome:
-        engine = bench.engine(_as_scores(bench.open(), used.k))
+        engine = bench.engine(as_scores(bench.open(), used.k))
         write_reconstruction(engine, bench.destination.group, used)
         facts = {"features": used.features.size, "n_components": used.k}
         return Outcome(None, summary.of_data(engine.source.schema) | facts)
 
-    source, storage = Input(data, reading, _scores_reading(data, reading)), reading.storage_options
+    source, storage = Input(data, reading, scores_reading(data, reading)), reading.storage_options
     job = Job("inverse", output, options, storage, source, used, places, memory, progress, baseline)
     return Outcome(whole, execute(job, work).summary)
-
-
-def _scores_reading(data: Any, reading: Reading) -> Reading:
-    """How to find the scores and their ids, if bigpca wrote them."""
-    if isinstance(data, str | os.PathLike | Location):
-        place = located(data, reading.storage_options)
-        if root_metadata(place):
-            return Reading(variable="scores")
-        if is_parquet(place) and place.exists() and not place.is_folder():
-            ids = (parquet_module().describe_parquet(place) or {}).get("ids", ())
-            return Reading(exclude=(T2, ERROR), id_columns=tuple(ids))
-    return Reading(exclude=(T2, ERROR))
-
-
-def _as_scores(source: Source, k: int) -> Source:
-    features, names = source.schema.features, [f"pca{i}" for i in range(k)]
-    if features.size != k:
-        remedy = f"Add -k {features.size}, if they are its first." if features.size < k else ""
-        raise DataError(
-            f"{source.name} has {features.size:,} columns of scores, and the model has {k:,} "
-            f"components. {remedy or 'Give the model that made them.'}"
-        )
-    if features.names is not None and set(features.names) == set(names):
-        return aligned(source, Features.named(names))
-    return source
 
 
 def convert(

@@ -15,7 +15,7 @@ from bigpca.engine.write import Write, chunk_rows
 from bigpca.errors import BudgetError
 from bigpca.model.model import Model, score_dtype
 from bigpca.model.projection import projection_footprint, tile_rows
-from bigpca.settings import Missing
+from bigpca.settings import Missing, Options
 from bigpca.solvers.auto import Candidate, choose
 from bigpca.solvers.base import Problem
 from bigpca.solvers.gram import GramSolver
@@ -31,6 +31,9 @@ _FEATURE_ARRAYS = 20
 
 # Saving the components takes a masked copy, and a chunk of that.
 _SAVING_COPIES = 2
+
+# Measured: matplotlib, and the sample of scores that it draws. A report also reads the model anew.
+_REPORT_BYTES = 150 * 10**6
 
 
 def within_budget(
@@ -82,8 +85,9 @@ class Forecast:
     """The peak, per process."""
 
 
-def forecast(problem: Problem, scores: bool, diagnostics: bool, afterwards: int = 0) -> Forecast:
-    """Refuses a job that does not fit. `afterwards` is for the driver's last steps, as a report."""
+def forecast(problem: Problem, scores: bool, options: Options, committing: int = 0) -> Forecast:
+    """Refuses a job that does not fit. `committing` is what the commit takes."""
+    diagnostics = options.diagnostics
 
     def demand(engine: Engine) -> Forecast:
         d, k, missing = problem.d, problem.k, problem.settings.missing
@@ -94,6 +98,7 @@ def forecast(problem: Problem, scores: bool, diagnostics: bool, afterwards: int 
         # Its eigenvectors are the scores, if no row is weighted and nothing goes beside them.
         free = is_gram and not (schema.weighted or missing == "drop" or schema.ids or diagnostics)
         held = model_bytes(d, k, moment_matrices(missing) * has_moments)
+        afterwards = committing + (_REPORT_BYTES + held) * (options.report is not None)
         peaks = [first.cost.memory, engine.afford(held + _SAVING_COPIES * 8 * d * k + afterwards)]
         projection = None
         if scores and not free:

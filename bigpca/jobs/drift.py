@@ -53,12 +53,10 @@ class Reference:
 
     def align(self, model: Model) -> tuple[Array, Summary]:
         """The signs that turn `model` towards the reference, and the drift. Angles are degrees."""
-        signs = np.ones(model.k)
         if (old := self.model) is None:
-            return signs, {}
+            return np.ones(model.k), {}
         overlap = model.components[:, self._columns(model.features, old)] @ old.components.T
-        cosines, shared = overlap.diagonal(), min(model.k, old.k)
-        signs[:shared] = np.where(cosines < 0, -1, 1)
+        cosines, shared, signs = overlap.diagonal(), min(model.k, old.k), model.signs_towards(old)
         before, after = old.variance[:shared], model.variance[:shared]
         drift = {
             "reference": str(self.place),

@@ -10,9 +10,9 @@ from bigpca.jobs import summary
 from bigpca.jobs.budget import forecast, size_of
 from bigpca.jobs.drift import Reference
 from bigpca.jobs.growing import checksum_of_row
-from bigpca.jobs.inputs import Input, Where, remembering
+from bigpca.jobs.inputs import Input, Where
 from bigpca.jobs.job import Bench, Job, Outcome, execute
-from bigpca.jobs.page import REPORT_BYTES
+from bigpca.jobs.readings import remembering
 from bigpca.model import fitting
 from bigpca.model.projection import Project
 from bigpca.output.rows import write_scores
@@ -67,9 +67,8 @@ def _fit(
         if bench.page:
             bench.page.check(schema.ids)
         destination.check(schema, Problem(engine, settings).k, options.diagnostics)
-        afterwards = destination.memory + REPORT_BYTES * bool(bench.page)
         aligner = reference.settled(schema.features)
-        forecast(Problem(engine, settings), scores, options.diagnostics, afterwards)
+        forecast(Problem(engine, settings), scores, options, destination.memory)
         fitted = fitting.fit(engine, settings)
         signs, drift = aligner.align(fitted.model)
         model = remembering(fitted.model.flipped(signs) if drift else fitted.model, reading)

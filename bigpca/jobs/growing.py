@@ -14,8 +14,9 @@ from bigpca.errors import DataError, UsageError
 from bigpca.jobs import summary
 from bigpca.jobs.budget import size_of, within_budget
 from bigpca.jobs.drift import Reference
-from bigpca.jobs.inputs import Input, Where, loaded, located, remembering
+from bigpca.jobs.inputs import Input, Where, loaded, located
 from bigpca.jobs.job import Bench, Job, Outcome, execute
+from bigpca.jobs.readings import remembering
 from bigpca.model.growing import Growth, grow, refuse_other_settings
 from bigpca.model.model import Model
 from bigpca.settings import DEFAULT_MEMORY, Memory, Options, Reading, Settings, build

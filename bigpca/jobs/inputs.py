@@ -4,17 +4,16 @@ import os
 import threading
 from collections.abc import Mapping
 from concurrent.futures import Future
-from dataclasses import replace
 from typing import Any
 
 import msgspec
 
-from bigpca.errors import UsageError
 from bigpca.jobs.destination import is_parquet, model_beside
+from bigpca.jobs.readings import open_as_usual
 from bigpca.model.model import Model
 from bigpca.output.model_file import read_model
 from bigpca.settings import Reading
-from bigpca.sources import FORMATS, open_source
+from bigpca.sources import FORMATS
 from bigpca.sources.base import Source
 from bigpca.sources.files import is_glob
 from bigpca.sources.tables.listing import list_files
@@ -22,11 +21,6 @@ from bigpca.storage.fingerprint import Watch
 from bigpca.storage.location import Location
 
 Where = str | os.PathLike[str] | Location
-
-_COLUMN_OPTIONS = ("columns", "exclude", "id_columns")
-
-# These say what the parts of an input are. The other options are about one file's encoding.
-_REMEMBERED = (*_COLUMN_OPTIONS, "sample_weight", "variable", "sample_dims", "layer")
 
 
 def located(where: Where, storage_options: Mapping[str, Any]) -> Location:
@@ -47,11 +41,6 @@ def loaded(
         return model, []
     place = model_place(model, storage_options)
     return read_model(place), [place]
-
-
-def remembering(model: Model, reading: Reading) -> Model:
-    kept = Reading(**{option: getattr(reading, option) for option in _REMEMBERED})
-    return replace(model, record=replace(model.record, reading=kept))
 
 
 class Input:
@@ -85,7 +74,7 @@ class Input:
 
     def open(self) -> Source:
         if self._source is None:
-            self._source, self.reading = _opened(self._data, self.reading, self._usual)
+            self._source, self.reading = open_as_usual(self._data, self.reading, self._usual)
         return self._source
 
     def _take_fingerprint(self) -> None:
@@ -105,36 +94,3 @@ def _files_unopened(place: Location) -> tuple[Location, ...]:
     if is_glob(place) and place.name.lower().endswith(FORMATS["csv"].endings):
         return tuple(list_files(place, "CSV"))
     return (place,) if place.exists() else ()
-
-
-def _opened(data: Any, given: Reading, usual: Reading) -> tuple[Source, Reading]:
-    """Open with the options given, and with each usual one that the data does not refuse."""
-    blank, added = Reading(), dict[str, Any]()
-    named = {name for option in _COLUMN_OPTIONS for name in getattr(given, option) or ()}
-    for option in _REMEMBERED:
-        value = getattr(usual, option)
-        if value and getattr(given, option) == getattr(blank, option):
-            listed = option in _COLUMN_OPTIONS
-            added[option] = tuple(n for n in value if n not in named) if listed else value
-    while True:
-        reading = msgspec.structs.replace(given, **{k: v for k, v in added.items() if v})
-        try:
-            return open_source(data, reading), reading
-        except UsageError as refusal:
-            if (fewer := _without_refused(added, str(refusal))) == added:
-                raise
-            added = fewer
-
-
-def _without_refused(options: dict[str, Any], refusal: str) -> dict[str, Any]:
-    """Give up an option that the format lacks, or a column that the table lacks.
-
-    A missing layer or variable stays an error, since another would give wrong scores.
-    """
-    rest = {}
-    for option, value in options.items():
-        if refusal.startswith(f"{option}:") and option in _COLUMN_OPTIONS:
-            rest[option] = tuple(name for name in value if f"no column {name!r}" not in refusal)
-        elif not refusal.startswith(f"{option} does not apply"):
-            rest[option] = value
-    return rest

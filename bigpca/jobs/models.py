@@ -18,6 +18,7 @@ from bigpca.model.limits import ALPHA, Limits
 from bigpca.model.model import Model
 from bigpca.output.model_file import read_description, read_model
 from bigpca.settings import Options
+from bigpca.version import __version__
 
 
 def save(
@@ -75,7 +76,7 @@ def report(
     """Write the HTML page of a model, or of the output of `run`."""
     place, file = model_place(result, storage_options), located(output, storage_options)
     model, description = read_model(place), read_description(place)
-    subject = digest([description, color_by])
+    subject = digest([description, color_by, __version__])
     with ExitStack() as stack:
         page = Page(stack, file, color_by, overwrite, [place])
         if not (unchanged := page.shows(subject)):

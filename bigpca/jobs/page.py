@@ -10,9 +10,6 @@ from bigpca.errors import UsageError, require
 from bigpca.storage.location import Location
 from bigpca.storage.staging import Staging
 
-# Measured: matplotlib, and the sample of scores that it draws.
-REPORT_BYTES = 150 * 10**6
-
 _GENERATOR = b'<meta name="generator" content="bigpca">'
 _HEAD_BYTES = 1000
 

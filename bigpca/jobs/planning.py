@@ -26,7 +26,7 @@ def plan(
     with connection(options, settings.memory):
         source = open_source(data, reading)
         engine = Engine(source, settings.memory, baseline=baseline, progress=progress)
-        whole = forecast(Problem(engine, settings), True, options.diagnostics)
+        whole = forecast(Problem(engine, settings), True, options)
         candidates = [weigh(Problem(engine, settings), solver) for solver in SOLVERS]
     first, schema, resources = whole.first, source.schema, engine.resources
     assert first.cost is not None

@@ -135,8 +135,8 @@ class Model:
     def flipped(self, signs: Array) -> Self:
         return replace(self, components=self.components * signs[:, None])
 
-    def aligned_to(self, other: "Model") -> Self:
-        """With each component pointing the same way as the other's of the same rank."""
+    def signs_towards(self, other: "Model") -> Array:
+        """Those that point each component the same way as the other's of the same rank."""
         try:
             order = self.features.positions_of(other.features)
         except DataError as reason:
@@ -144,7 +144,7 @@ class Model:
         k, signs = min(self.k, other.k), np.ones(self.k)
         ours = self.components[:k, slice(None) if order is None else order]
         signs[:k] = np.where(np.einsum("ij,ij->i", ours, other.components[:k]) < 0, -1, 1)
-        return self.flipped(signs)
+        return signs
 
 
 def standard_signs(components: Array) -> Array:

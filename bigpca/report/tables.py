@@ -1,6 +1,5 @@
 """The page's tables, as plain text."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -112,11 +111,7 @@ def accuracy(model: Model) -> Table:
 
 
 def timings(summary: Mapping[str, Any]) -> Table:
-    times: defaultdict[str, float] = defaultdict(float)
-    for name, seconds in summary.get("timings", {}).items():
-        # An iterative solver numbers its passes, and may take thousands.
-        times["Iterations" if name[-1].isdigit() else name] += seconds
-    times["Whole job"] = summary["seconds"]
+    times = summary.get("timings", {}) | {"Whole job": summary["seconds"]}
     facts = {name: f"{seconds:,.2f} s" for name, seconds in times.items()}
     if peak := summary.get("peak_memory"):
         facts["Peak memory"] = f"{peak / 1e6:,.0f} MB"

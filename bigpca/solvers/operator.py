@@ -11,6 +11,8 @@ from bigpca.solvers.spectrum import Counts
 from bigpca.statistics.product import Product, product_rows
 from bigpca.statistics.scaling import Scaling
 
+_LABEL = "Iterating"
+
 
 def product(problem: Problem, dtype: str, vectors: Array, *, sparse: bool = True) -> Product:
     """Dense tiles or, if allowed and cheaper, sparse products. `vectors` has shape (d, b)."""
@@ -37,7 +39,7 @@ class Operator:
         if settings.missing != "mean":
             engine.keep(self._recipe, footprint, held, passes)
         squares = "float64" if settings.standardize else dtype
-        summary = problem.reduce(replace(statistic, squares=squares), "Pass 1", held)
+        summary = problem.reduce(replace(statistic, squares=squares), _LABEL, held)
         columns, self.passes = summary.columns, 1
         self.counts = Counts.of(columns)
         self.most = most_components(
@@ -58,7 +60,7 @@ class Operator:
         self.passes += 1
         scaled = vectors * self._factor
         statistic = Product(self._recipe, self._columns(scaled))
-        summary = self._engine.reduce(statistic, f"Pass {self.passes}", held=self.held)
+        summary = self._engine.reduce(statistic, _LABEL, held=self.held)
         return self._finished(summary.matrix, scaled)
 
     def _columns(self, vectors: Array) -> Array:

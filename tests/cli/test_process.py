@@ -91,10 +91,17 @@ def test_a_signal_ends_a_job_that_is_deep_in_a_library(x):
     assert signalled(signal.SIGTERM, "stuck")[1] == 128 + signal.SIGTERM
 
 
-def test_a_terminal_gets_bars(x):
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ("-m", "bigpca", "run", "x.zarr", "out.zarr", "-k", "2", "--json"),
+        ("-c", "import bigpca; bigpca.run('x.zarr', 'out.zarr', n_components=2)"),
+    ],
+)
+def test_a_terminal_gets_bars(x, arguments):
     ours, theirs = pty.openpty()
     shown = b""
-    with python("-m", "bigpca", "run", "x.zarr", "out.zarr", "-k", "2", "--json", stderr=theirs):
+    with python(*arguments, stderr=theirs):
         os.close(theirs)
         # Linux ends a terminal's output with an error.
         with open(ours, "rb", buffering=0) as terminal, suppress(OSError):

@@ -92,7 +92,7 @@ def test_every_input_is_fitted_and_projected(case, tmp_path):
 
 def test_no_data_passes_through_the_client_or_the_scheduler(cluster, tmp_path):
     x = decaying(200_000, 16)
-    source = in_many_tasks(stored(tmp_path / "x.zarr", x, 10_000, compressors=None), 20)
+    source = in_many_tasks(stored(tmp_path / "x.zarr", x, 10_000), 20)
 
     def traffic():
         """The bytes that the scheduler has received on its open connections, and sent."""

@@ -12,7 +12,7 @@ import zarr
 from bigpca import jobs
 from bigpca.engine import journal
 from bigpca.engine.progress import Progress
-from bigpca.jobs import destination, inputs
+from bigpca.jobs import destination, readings
 from bigpca.settings import Options, Reading, Settings, build
 from bigpca.sources import open_source
 from bigpca.sources.base import Layout, Source
@@ -96,7 +96,7 @@ def slow_and_counted(patch, pause=lambda: None):
                 pause()
                 yield block
 
-    patch(inputs, "open_source", Slow)
+    patch(readings, "open_source", Slow)
     patch(dask.system, "CPU_COUNT", 2)
     for name in ("INTERVAL_SECONDS", "PASS_SECONDS", "_WORK_PER_SAVE"):
         patch(journal, name, 0)

@@ -12,7 +12,7 @@ import xarray as xr
 
 from bigpca import jobs
 from bigpca.errors import BigPCAError, DataError, RetryableError, UsageError
-from bigpca.jobs import inputs
+from bigpca.jobs import readings
 from bigpca.storage import failures
 from bigpca.storage.fingerprint import Watch
 from bigpca.storage.location import Location
@@ -52,7 +52,7 @@ def test_a_finished_job_reads_and_writes_nothing(again, data, tmp_path, out, rea
 def test_a_finished_job_does_not_parse_its_csv(name, x, tmp_path, out, monkeypatch):
     pd.DataFrame(x).add_prefix("f").to_csv(tmp_path / "t.csv", index=False)
     run(tmp_path / name, out)
-    monkeypatch.delattr(inputs, "open_source")
+    monkeypatch.delattr(readings, "open_source")
     assert run(tmp_path / name, out).summary["unchanged"]
 
 

@@ -77,7 +77,7 @@ def test_a_model_alone_has_convergence_and_no_scores(tmp_path):
     html = render(model)
     assert Page(html).words["h2"] == ["Variance", "Components", "Convergence", "The fit"]
     assert html == render(model)
-    timings = {f"Pass {i}": 0.25 for i in range(1000)}
+    timings = {"Iterating": 250}
     assert (
         "250.00 s" in Page(render(model, summary={"seconds": 251, "timings": timings})).words["td"]
     )

@@ -1,5 +1,6 @@
 """A pass's progress: a bar on a terminal, and log lines elsewhere."""
 
+import logging
 import sys
 import threading
 import time
@@ -8,18 +9,20 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
-from bigpca.cli.logs import log
 from bigpca.engine.plan import format_bytes
 from bigpca.engine.progress import Progress
 
 # Often enough to show in a scheduler's log that a long job lives; a short job stays silent.
 LINE_SECONDS = 30.0
 
+_log = logging.getLogger(__name__)
+
 
 @contextmanager
-def shown(quiet: bool, log_format: str | None) -> Iterator[Progress]:
-    if quiet or log_format or not sys.stderr.isatty():
-        yield _Lines(every_pass=log_format is not None)
+def shown(quiet: bool, every_pass: bool = False) -> Iterator[Progress]:
+    """With `every_pass`, each pass logs a line, and there are no bars."""
+    if quiet or every_pass or not (sys.stderr and sys.stderr.isatty()):
+        yield _Lines(every_pass)
         return
     bars = _Bars()
     with bars.display:
@@ -69,18 +72,18 @@ class _Lines(_Meter):
 
     def finish(self) -> None:
         if self._every_pass and self._done:
-            self._log()
+            self._report()
 
     def _show(self) -> None:
         if time.monotonic() - self._logged >= LINE_SECONDS:
-            self._log()
+            self._report()
 
-    def _log(self) -> None:
+    def _report(self) -> None:
         self._logged = time.monotonic()
         total = "" if self._rows is None else f" of {self._rows:,}"
         facts = {"pass": self._passes, "step": self._label, "done": self._done, "total": self._rows}
         message = f"Pass {self._passes}, {self._label}: {self._done:,}{total} done, {self._pace()}"
-        log.info("%s", message, extra={"facts": facts})
+        _log.info("%s", message, extra={"facts": facts})
 
 
 class _Bars(_Meter):

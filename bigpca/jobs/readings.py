@@ -1,0 +1,63 @@
+"""Later inputs are read as the fitted one was, with the options that the model remembers."""
+
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+
+from bigpca.errors import UsageError
+from bigpca.model.model import Model
+from bigpca.settings import Reading
+from bigpca.sources import open_source
+from bigpca.sources.base import Source
+
+_COLUMN_OPTIONS = ("columns", "exclude", "id_columns")
+
+# These say what the parts of an input are. The other options are about one file's encoding.
+_REMEMBERED = (*_COLUMN_OPTIONS, "sample_weight", "variable", "sample_dims", "layer")
+
+
+def remembering(model: Model, reading: Reading) -> Model:
+    kept = Reading(**{option: getattr(reading, option) for option in _REMEMBERED})
+    return replace(model, record=replace(model.record, reading=kept))
+
+
+def without_weights(reading: Reading) -> Reading:
+    """Weights do not change a row's scores, so their column need not be there, or be valid."""
+    if reading.sample_weight is None:
+        return reading
+    exclude = (*reading.exclude, reading.sample_weight)
+    return msgspec.structs.replace(reading, sample_weight=None, exclude=exclude)
+
+
+def open_as_usual(data: Any, given: Reading, usual: Reading) -> tuple[Source, Reading]:
+    """Open with the options given, and with each usual one that the data does not refuse."""
+    blank, added = Reading(), dict[str, Any]()
+    named = {name for option in _COLUMN_OPTIONS for name in getattr(given, option) or ()}
+    for option in _REMEMBERED:
+        value = getattr(usual, option)
+        if value and getattr(given, option) == getattr(blank, option):
+            listed = option in _COLUMN_OPTIONS
+            added[option] = tuple(n for n in value if n not in named) if listed else value
+    while True:
+        reading = msgspec.structs.replace(given, **{k: v for k, v in added.items() if v})
+        try:
+            return open_source(data, reading), reading
+        except UsageError as refusal:
+            if (fewer := _without_refused(added, str(refusal))) == added:
+                raise
+            added = fewer
+
+
+def _without_refused(options: dict[str, Any], refusal: str) -> dict[str, Any]:
+    """Give up an option that the format lacks, or a column that the table lacks.
+
+    A missing layer or variable stays an error, since another would give wrong scores.
+    """
+    rest = {}
+    for option, value in options.items():
+        if refusal.startswith(f"{option}:") and option in _COLUMN_OPTIONS:
+            rest[option] = tuple(name for name in value if f"no column {name!r}" not in refusal)
+        elif not refusal.startswith(f"{option} does not apply"):
+            rest[option] = value
+    return rest
