@@ -57,7 +57,8 @@ def measure(case: Case, name: str, root: Path, repeat: int, variant: str | None,
         variants = contender.variants(case) if variant is None else [variant]
         # A whole process held to one solver is run for its memory, not its time.
         repeat = 1 if contender.once or case.huge or (solver and "planned" in row) else repeat
-        trial = Trial(contender, *jobs, variants, repeat, case.cold, pids)
+        cached = not (case.huge or case.latency is not None or case.data.format == "links")
+        trial = Trial(contender, *jobs, variants, repeat, case.cold, cached, pids)
         row |= _run(trial, scratch, environment, timeout)
         if case.remote_output:
             files.get(row["output"], local := str(scratch / "fetched.zarr"), recursive=True)

@@ -28,6 +28,8 @@ class Trial:
     variants: list[str]
     repeat: int
     cold: bool
+    cached: bool
+    """Whether the input is to be in the page cache, from which idle files are dropped."""
     worker_pids: list[int]
 
 
@@ -58,7 +60,8 @@ def best_run(trial: Trial) -> dict:
     # Later runs in one process inherit what the allocator kept. Whole processes inherit nothing.
     worst = max(won, key=lambda run: run["peak"]) if trial.contender.whole_process else won[0]
     times = [run["seconds"] for run in won]
-    return worst | {"seconds": min(times), "times": times, "output": runs[-1]["output"]}
+    figures = {"seconds": min(times), "times": times, "first": runs[0]["seconds"]}
+    return worst | figures | {"output": runs[-1]["output"]}
 
 
 def _measured(function, job: Job, trial: Trial) -> dict:
@@ -73,6 +76,8 @@ def _measured(function, job: Job, trial: Trial) -> dict:
         gc.collect()
         if trial.cold:
             evict(Path(job.input))
+        elif trial.cached:
+            preload(Path(job.input))
         for pid in (os.getpid(), *trial.worker_pids):
             # This resets the process's high-water mark.
             Path(f"/proc/{pid}/clear_refs").write_text("5")
@@ -86,6 +91,14 @@ def _measured(function, job: Job, trial: Trial) -> dict:
         "peak": _peak(os.getpid()),
         "worker_peak": max(map(_peak, trial.worker_pids), default=None),
     } | own
+
+
+def preload(store: Path) -> None:
+    buffer = bytearray(2**20)
+    for file in filter(Path.is_file, (store, *store.rglob("*"))):
+        with file.open("rb", buffering=0) as stream:
+            while stream.readinto(buffer):
+                pass
 
 
 def evict(store: Path) -> None:

@@ -3,13 +3,12 @@
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import cast
 
-import numpy as np
-
 from bigpca.engine.journal import Journal
-from bigpca.engine.plan import Plan, likely_rows, over_budget, plan_pass
+from bigpca.engine.keeping import Kept, worth_keeping
+from bigpca.engine.plan import Plan, over_budget, plan_pass
 from bigpca.engine.progress import Progress
 from bigpca.engine.resources import Resources
 from bigpca.engine.route import Route, copy_target, find_route, flipped
@@ -23,22 +22,9 @@ from bigpca.sources.views import View, counted
 from bigpca.statistics.base import Footprint, Statistic, V
 from bigpca.statistics.maps import VALUES, Copy, RowMap
 from bigpca.statistics.rowwise import Count
-from bigpca.statistics.tiles import CellError, Recipe, Tile
+from bigpca.statistics.tiles import CellError, Recipe
 from bigpca.storage.scratch import Scratch
 from bigpca.storage.target import Target
-
-# Filling fresh memory is slow, so keeping tiles must save several passes' worth of reading.
-_FRESH_BYTES_PER_SECOND = 1.5e9
-
-
-@dataclass(frozen=True)
-class _Kept:
-    """Tiles that stay in memory, by run. Every pass that uses them cuts the same runs."""
-
-    recipe: Recipe
-    plan: Plan
-    size: int
-    tiles: dict[int, list[Tile]] = field(default_factory=dict)
 
 
 class Engine:
@@ -63,7 +49,7 @@ class Engine:
         self.driver = Resources.local(memory, baseline)
         self._scheduler = _scheduler(source, memory, self.driver, journal)
         self._progress, self._journal = progress or Progress(), journal
-        self._kept: _Kept | None = None
+        self._kept: Kept | None = None
         self._copies: dict[bool, Source] = {}
         self._scratch: Scratch | None = None
 
@@ -88,16 +74,8 @@ class Engine:
 
     def keep_size(self, recipe: Recipe, footprint: Footprint, held: int, passes: int) -> int:
         """The bytes of tiles worth keeping in memory for `passes` passes, or 0."""
-        schema, layout = self.source.schema, self.source.layout
-        n, entries = likely_rows(schema, layout), schema.features.size * 1.0
-        size = np.dtype(recipe.dtype).itemsize
-        total = int(n * entries * ((schema.density or 1) * (size + 4) if recipe.sparse else size))
-        saved = passes * n * row_bytes(schema) / layout.read_rate
-        if (
-            self.resources.workers
-            or schema.n_rows is None
-            or saved < total / _FRESH_BYTES_PER_SECOND
-        ):
+        total = worth_keeping(self.source, recipe, passes)
+        if self.resources.workers or not total:
             return 0
         try:
             free, full = (self.route(footprint, held=held + extra) for extra in (0, total))
@@ -109,7 +87,7 @@ class Engine:
         """Keep this recipe's tiles from the next pass on, if they fit and it pays."""
         self._kept = None
         if size := self.keep_size(recipe, footprint, held, passes):
-            self._kept = _Kept(recipe, self.route(footprint, held=held + size).plan, size)
+            self._kept = Kept.of(recipe, self.route(footprint, held=held + size).plan, size)
 
     def reduce(
         self,
@@ -173,7 +151,7 @@ class Engine:
                     pass
                 else:
                     self._kept = kept
-                    return self.source, replace(route.plan, runs=kept.plan.runs)
+                    return self.source, kept.cutting(route.plan)
         del kept
         route = self.route(footprint, across=across, held=held)
         if route.copy or source is None:
@@ -243,11 +221,10 @@ class Engine:
 
     def _waves(self, source: Source, cuts: list[int], wave: int, ids: bool) -> Iterator[list[Task]]:
         def task(start: int, stop: int) -> Task:
-            held = self._kept
-            kept = (held.recipe, held.tiles.setdefault(start, [])) if held else None
-            needs = [] if kept and kept[1] else source.needs(start, stop)
-            run = source.run(start, stop, ids or kept is not None)
-            return Task(run, source.first_row(start), needs, kept)
+            shelf = self._kept.shelf(source, start, stop) if self._kept else None
+            needs = [] if shelf and shelf.rows else source.needs(start, stop)
+            run = source.run(start, stop, ids or shelf is not None)
+            return Task(run, source.first_row(start), needs, shelf)
 
         for first in range(0, len(cuts) - 1, wave):
             edges = cuts[first : first + wave + 1]

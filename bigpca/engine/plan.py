@@ -22,6 +22,9 @@ _SHORTEST_TASK_SECONDS = 0.01
 # A task works at least this many times as long as it takes to start and to merge its value.
 _WORK_PER_MERGE = 20
 
+# Clearing, finishing and merging a value, in fresh memory, take about this many sweeps over it.
+_VALUE_SWEEPS = 10
+
 # A run of Dask blocks is in memory all at once.
 _LAZY_RUN_BYTES = 32 * 2**20
 
@@ -70,7 +73,7 @@ def plan_pass(
         row_bytes(schema) / layout.read_rate + footprint.row_seconds
     )
     units, value = max(1, -(-layout.n_bands // align)), footprint.value_bytes
-    overhead = layout.start_seconds + 3 * value / MEMORY_BYTES_PER_SECOND
+    overhead = layout.start_seconds + _VALUE_SWEEPS * value / MEMORY_BYTES_PER_SECOND
     shortest = max(_SHORTEST_TASK_SECONDS, _WORK_PER_MERGE * overhead)
     worthwhile = min(units, max(1, int(seconds / _SHORTEST_TASK_SECONDS)))
     fixed = resources.baseline + layout.library_bytes + (0 if resources.workers else held)
@@ -96,17 +99,8 @@ def plan_pass(
             if memory <= resources.memory:
                 fan_in = 2 if value > 2**20 else 8
                 wall = seconds / runs * math.ceil(runs / slots)
-                return Plan(
-                    layout.n_bands,
-                    runs,
-                    align,
-                    wave,
-                    threads,
-                    fan_in,
-                    memory,
-                    wall,
-                    layout.read_threads,
-                )
+                cuts = layout.n_bands, runs, align, wave
+                return Plan(*cuts, threads, fan_in, memory, wall, layout.read_threads)
     raise over_budget(memory, resources)
 
 

@@ -15,7 +15,8 @@ from bigpca.errors import DataError
 from bigpca.schema import Features
 from bigpca.sources.base import Block, Run
 from bigpca.statistics.base import Rows, Statistic, V
-from bigpca.statistics.tiles import CellError, Recipe, Tile
+from bigpca.statistics.shelf import Shelf
+from bigpca.statistics.tiles import CellError
 
 Tick = Callable[[int], None]
 """Reports that some more rows are done. It raises to stop a local task early."""
@@ -38,11 +39,11 @@ class Task:
     run: Run
     first_row: int
     needs: list[Any] = field(default_factory=list)
-    kept: tuple[Recipe, list[Tile]] | None = None
+    shelf: Shelf | None = None
 
     def bound(self, tick: Tick | None = None) -> Callable[..., Part[Any]]:
         """A function of the statistic and the values of `needs`."""
-        return partial(_fold, self.run, self.first_row, self.kept, tick)
+        return partial(_fold, self.run, self.first_row, self.shelf, tick)
 
 
 class Scheduler(Protocol):
@@ -59,7 +60,7 @@ class Scheduler(Protocol):
 def _fold(
     run: Run,
     first_row: int,
-    kept: tuple[Recipe, list[Tile]] | None,
+    shelf: Shelf | None,
     tick: Tick | None,
     statistic: Statistic[V],
     *needs: Any,
@@ -78,9 +79,9 @@ def _fold(
 
     # Overflow and NaN are found in the results, and reported with their place.
     with np.errstate(all="ignore"):
-        value = statistic.of(Rows(first_row, blocks(), kept))
-    if tick and kept and not count:
-        tick(sum(tile.values.shape[0] for tile in kept[1]))
+        value = statistic.of(Rows(first_row, blocks(), shelf))
+    if tick and shelf and not count:
+        tick(shelf.rows)
     return Part(value, (count,), None if last is None else row_checksum(last))
 
 

@@ -6,6 +6,7 @@ from typing import Protocol, TypeVar
 
 from bigpca.schema import Schema
 from bigpca.sources.base import Block
+from bigpca.statistics.shelf import Shelf
 from bigpca.statistics.tiles import Recipe, Tile, cut_tiles
 
 V = TypeVar("V")
@@ -38,20 +39,11 @@ class Rows:
 
     first: int
     blocks: Iterator[Block]
-    kept: tuple[Recipe, list[Tile]] | None = None
-    """Tiles that stay in memory between passes. The first pass to find the list empty fills it."""
+    shelf: Shelf | None = None
 
     def tiles(self, recipe: Recipe) -> Iterator[Tile]:
-        if self.kept is None:
-            yield from cut_tiles(self.blocks, self.first, recipe)
-            return
-        recipe, store = self.kept
-        if store:
-            yield from store
-            return
-        for tile in cut_tiles(self.blocks, self.first, recipe, lasting=True):
-            store.append(tile)
-            yield tile
+        cut = cut_tiles if self.shelf is None else self.shelf.tiles
+        return cut(self.blocks, self.first, recipe)
 
 
 class Statistic(Protocol[V]):

@@ -1,6 +1,6 @@
 """Blocks become tiles that are ready to multiply: checked, shifted, masked and free of gaps."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -24,6 +24,9 @@ class CellError(Exception):
         super().__init__(row, column, problem)
         self.row, self.column, self.problem = row, column, problem
 
+
+Room = Callable[[tuple[int, ...]], Array]
+"""Gives the memory for a dense tile of this shape."""
 
 GAP = "is NaN. Use --missing drop or --missing mean."
 
@@ -100,10 +103,10 @@ class Tile:
 
 
 def cut_tiles(
-    blocks: Iterator[Block], row: int, recipe: Recipe, *, lasting: bool = False
+    blocks: Iterator[Block], row: int, recipe: Recipe, room: Room | None = None
 ) -> Iterator[Tile]:
-    """Cut blocks, whose first row is `row`, into tiles. `lasting` tiles own their memory."""
-    cutter = Cutter(recipe, lasting=lasting)
+    """Cut blocks, whose first row is `row`, into tiles. Those that are given `room` last."""
+    cutter = Cutter(recipe, room)
     for block in blocks:
         n = block.values.shape[0]
         whole = recipe.sparse and _stays_sparse(block.values)
@@ -136,8 +139,8 @@ def checked_weights(weights: Array, row: int) -> Array:
 class Cutter:
     """The buffers and the frame that one run of tiles shares."""
 
-    def __init__(self, recipe: Recipe, *, lasting: bool = False, writable: bool = False) -> None:
-        self._recipe, self._lasting, self._borrows = recipe, lasting, not (lasting or writable)
+    def __init__(self, recipe: Recipe, room: Room | None = None, *, writable: bool = False) -> None:
+        self._recipe, self._room, self._borrows = recipe, room, not (room or writable)
         self._buffers: dict[str, Array] = {}
         self._frame: Frame | None = None
         self._sparse_frame: Frame | None = None
@@ -148,7 +151,7 @@ class Cutter:
             self._sparse_frame = Frame(seen, _index(seen), np.zeros(seen.sum()), shifted=False)
         frame = self._sparse_frame
         raw = raw if isinstance(frame.index, slice) else raw[:, frame.index]
-        values = raw.astype(self._recipe.dtype, copy=self._lasting)
+        values = raw.astype(self._recipe.dtype, copy=self._room is not None)
         return Tile(row, frame, values, _sums(values, weights), weights)
 
     def dense(self, raw: Any, weights: Array | None, row: int) -> Tile:
@@ -198,7 +201,7 @@ class Cutter:
         usable = picked.dtype == dtype and picked.flags.forc and self._borrows
         if usable and not frame.shifted:
             return picked
-        out = np.empty(picked.shape, dtype) if self._lasting else self._values(picked.shape)
+        out = (self._room or self._values)(picked.shape)
         if frame.shifted:
             exact = np.result_type(picked.dtype, dtype)
             np.subtract(picked, frame.shift.astype(exact), out=out, casting="same_kind")
