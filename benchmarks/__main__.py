@@ -73,7 +73,7 @@ def _run_case(case: Case, options: argparse.Namespace, file: Path) -> None:
         results = _read(file)
         results.setdefault(case.name, {})[name] = row | {"size": size}
         file.write_text(json.dumps(results, indent=1))
-        print("{:26}{:28}{:25}{:30}{:9}{}".format(case.name, *cells(name, row)), flush=True)
+        print("{:26}{:28}{:25}{:10}{:30}{:9}{}".format(case.name, *cells(name, row)), flush=True)
     if fleeting:
         shutil.rmtree(options.data / case.data.key, ignore_errors=True)
 

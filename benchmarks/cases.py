@@ -58,7 +58,7 @@ PLANNER = [
     ]
 ]
 
-_SPREAD = Data(600_000, (256,), 16, chunks=(15_000,), seed=2)
+_SPREAD = Data(2_000_000, (256,), 16, chunks=(15_000,), seed=2)
 _ON_DASK = ("bigpca", "scanpy", "dask-ml")
 _MILLION = Data(100_000_000, (100,), 10, format="links", chunks=(100,))
 

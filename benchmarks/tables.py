@@ -7,7 +7,7 @@ from benchmarks.specs import Case
 # bigpca's promise. A peer within it is right.
 BOUND = 1e-5
 
-_ROWS = ["Case", "Contender", "Time", "Peak memory", "Error", "Notes"]
+_ROWS = ["Case", "Contender", "Time", "First run", "Peak memory", "Error", "Notes"]
 _RATIOS = [
     "Case",
     "Contender",
@@ -36,10 +36,10 @@ def ratio_table(cases: list[Case], results: dict) -> str:
 
 
 def cells(name: str, row: dict) -> list[str]:
-    """Contender, time, memory, error and notes."""
+    """Contender, best time, first time, memory, error and notes."""
     for status in ("failed", "skipped"):
         if status in row:
-            return [name, status, "", "", " ".join(row[status].split())[:120]]
+            return [name, status, "", "", "", " ".join(row[status].split())[:120]]
     time = _seconds(row["seconds"]) + (
         " (whole process)" if contender_of(name).whole_process else ""
     )
@@ -54,7 +54,7 @@ def cells(name: str, row: dict) -> list[str]:
     if row["peak"] > row.get("planned", row["peak"]):
         notes.append("over the plan")
     error = f"{row['error']:.1e}" if "error" in row else ""
-    return [name, time, memory, error, ", ".join(filter(None, notes))]
+    return [name, time, _seconds(row["first"]), memory, error, ", ".join(filter(None, notes))]
 
 
 def timed(case: Case, results: dict) -> dict[str, dict]:

@@ -19,7 +19,7 @@ def scores_reading(data: Any, reading: Reading) -> Reading:
     """How to find the scores and their ids, if bigpca wrote them."""
     if isinstance(data, str | os.PathLike | Location):
         place = located(data, reading.storage_options)
-        if root_metadata(place):
+        if place.is_folder() and root_metadata(place):
             return Reading(variable="scores")
         if is_parquet(place) and place.exists() and not place.is_folder():
             ids = (parquet_module().describe_parquet(place) or {}).get("ids", ())

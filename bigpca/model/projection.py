@@ -15,6 +15,7 @@ from bigpca.settings import Missing
 from bigpca.sources.base import block_rows
 from bigpca.statistics.base import MEMORY_BYTES_PER_SECOND, Footprint, Rows, seconds_for
 from bigpca.statistics.maps import VALUES, Piece, id_arrays
+from bigpca.statistics.offset import Offset
 from bigpca.statistics.product import product_rows
 from bigpca.statistics.tiles import Frame, Recipe, Tile
 
@@ -25,7 +26,8 @@ _TILE_BYTES = 2**19
 _LEAST_ROWS = 512
 
 # Float32 scores stay within 1e-5 of their spread while no component's variance is this many times
-# smaller than that of the features which it combines.
+# smaller than that of the features which it combines. Well within that, their means can
+# stay in too.
 _FLOAT32_CANCELLATION = 1e3
 
 # Sparse products beat dense tiles below about this density.
@@ -69,16 +71,17 @@ class Project:
         scaling, out, d = model.scaling, score_dtype(schema.dtype), schema.features.size
         large = (schema.n_rows or d) * d >= 200_000
         single = (out == np.float32 or schema.dtype.itemsize <= 2) and large
-        if single:
-            combined = (model.components**2 @ scaling.variance)[model.variance > 0]
-            single = (combined < _FLOAT32_CANCELLATION * model.variance[: len(combined)]).all()
-            single &= 1e-24 < model.total_variance < 1e24 and scaling.scale.min() > 1e-12
+        squares = model.components**2
+        combined, room = squares @ scaling.variance, _FLOAT32_CANCELLATION * model.variance
+        single &= bool((combined < room)[model.variance > 0].all())
+        single &= 1e-24 < model.total_variance < 1e24 and scaling.scale.min() > 1e-12
+        unshifted = combined + squares @ (scaling.mean * scaling.factor) ** 2
+        shifts = diagnostics or not (unshifted < room / 8).all()
         dtype = "float32" if single else "float64"
         sparse = (schema.density or 1) < _SPARSE_DENSITY and scaling.near_zero and not diagnostics
         missing = missing or model.settings.missing
-        recipe = Recipe(
-            dtype, tile_rows(d, dtype), missing, False, scaling.seen, scaling.mean, sparse
-        )
+        known = scaling.seen, scaling.mean
+        recipe = Recipe(dtype, tile_rows(d, dtype), missing, False, *known, sparse, shifts)
         limits = Limits.of(model) if diagnostics else None
         parts = scaling.centre, scaling.factor, model.components, model.variance
         return cls(recipe, *parts, model.settings.whiten, out, limits)
@@ -96,14 +99,14 @@ class Project:
         lag = frame.shift - self.centre[index]
         gain = whitening(self.variance) if self.whiten and not self.limits else 1.0
         matrix = (components * factor).T * gain
-        offset, matrix = (lag @ matrix).astype(dtype), np.ascontiguousarray(matrix, dtype)
+        offset, matrix = Offset((lag @ matrix).astype(dtype)), np.ascontiguousarray(matrix, dtype)
         # Tiles kept from the fit may lack a feature that only later rows showed to be unmasked.
         lacking = self.recipe.seen is not None and (self.recipe.seen > frame.seen).any()
         if self.limits:
             components, factor, lag = (part.astype(dtype) for part in (components, factor, lag))
         for tile in tiles:
             scores = tile.values @ matrix
-            scores += offset
+            offset.add(scores, scores)
             arrays, counts = {VALUES: scores}, {"filled": tile.filled}
             if self.limits:
                 residual = tile.values + lag

@@ -3,17 +3,24 @@
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
+from operator import call
 from typing import Any
 
 import numpy as np
 
 from bigpca.schema import Array, Features
 from bigpca.storage.location import Location
+from bigpca.storage.parallel import for_each
+from bigpca.storage.remote import CONNECTIONS
 from bigpca.storage.target import Target
 
 _CHUNK_BYTES = 16 * 2**20
+
+# Arrays up to this size are written together at the end, in one round trip to a store.
+_SMALL_BYTES = 2**20
 
 # Kept for bigpca's own arrays and dimensions, so that a user's column never takes their place.
 _RESERVED = re.compile(
@@ -29,6 +36,7 @@ class Group:
         self._members: dict[str, Target] = {}
         self._keys: dict[tuple[str, str], str] = {}
         self._coordinates: list[str] = []
+        self._waiting: list[Callable[[], object]] = []
 
     def key(self, name: str, role: str) -> str:
         """The array or dimension name for a name from the user's data: safe as a file name, and
@@ -55,18 +63,25 @@ class Group:
         **options: Any,
     ) -> Target:
         """Create an array that is chunked along its first dimension alone, by `rows`."""
-        chunks = (rows, *(max(size, 1) for size in shape[1:]))
-        target = Target(self.location / name, shape, chunks, np.dtype(dtype), dims)
-        target = self._members[name] = replace(target, **options)
+        target = _target(self.location / name, shape, rows, dtype, dims, options)
+        self._members[name] = target
         target.create()
         return target
 
     def add(self, name: str, values: Array, dims: tuple[str, ...], **options: Any) -> None:
+        """Write a whole array, by the time that the group is closed."""
         row_bytes = max(1, math.prod(values.shape[1:]) * values.itemsize)
         rows = max(1, min(_CHUNK_BYTES // row_bytes, len(values)))
-        target = self.target(name, values.shape, rows, values.dtype, dims, **options)
+        target = _target(self.location / name, values.shape, rows, values.dtype, dims, options)
+        self._members[name] = target
+        writes: list[Callable[[], object]] = [target.create]
         for index, start in enumerate(range(0, len(values), rows)):
-            target.write_band(index, values[start : start + rows])
+            writes.append(partial(target.write_band, index, values[start : start + rows]))
+        if values.nbytes <= _SMALL_BYTES:
+            self._waiting += writes
+        else:
+            for write in writes:
+                write()
 
     def add_axes(self, features: Features) -> tuple[str, ...]:
         """Write the features' coordinates, once, and return their dimensions."""
@@ -83,6 +98,7 @@ class Group:
 
     def close(self, description: Mapping[str, Any]) -> None:
         """`description` becomes the `bigpca` attribute."""
+        for_each(call, self._waiting, 1 if self.location.is_local else CONNECTIONS)
         members = {name: target.metadata() for name, target in self._members.items()}
         listed = {"coordinates": " ".join(self._coordinates)} if self._coordinates else {}
         metadata = {
@@ -96,3 +112,15 @@ class Group:
             },
         }
         (self.location / "zarr.json").write(json.dumps(metadata, allow_nan=False).encode())
+
+
+def _target(
+    place: Location,
+    shape: tuple[int, ...],
+    rows: int,
+    dtype: np.dtype[Any],
+    dims: tuple[str, ...],
+    options: Mapping[str, Any],
+) -> Target:
+    chunks = (rows, *(max(size, 1) for size in shape[1:]))
+    return replace(Target(place, shape, chunks, np.dtype(dtype), dims), **options)

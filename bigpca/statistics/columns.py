@@ -174,8 +174,8 @@ class Tally:
 def column_squares(values: Any, dtype: Any = None) -> Array:
     """Σ y² down each column, as float64. `dtype` is that of the products."""
     if not isinstance(values, np.ndarray):
-        squares = np.square(values.data, dtype=np.float64)
-        return np.bincount(values.indices, squares, values.shape[1]).astype(np.float64, copy=False)
+        parts = np.square(values.data, dtype=np.float64), values.indices, values.indptr
+        return np.asarray(np.ones(values.shape[0]) @ type(values)(parts, values.shape))
     total = np.zeros(values.shape[1])
     step = _SQUARE_ROWS if (dtype or values.dtype) == np.float32 else max(len(values), 1)
     for start in range(0, len(values), step):

@@ -9,6 +9,7 @@ import numpy as np
 from bigpca.schema import Array, Schema
 from bigpca.settings import Missing
 from bigpca.sources.base import Block
+from bigpca.statistics.offset import Offset
 
 # Enough to place the shift within a fraction of a deviation of the mean.
 _SAMPLE_ROWS = 32
@@ -47,6 +48,8 @@ class Recipe:
     """Shape (d,): what `missing="mean"` puts in gaps. If None, they are 0 and marked."""
     sparse: bool = False
     """Whether sparse blocks stay sparse, and therefore unshifted."""
+    shifts: bool = True
+    """False if the means are known to be too small to matter."""
 
     def serves(self, other: "Recipe | None") -> bool:
         """Whether this recipe's tiles can stand in for the other's, on the same data."""
@@ -74,7 +77,8 @@ class Frame:
     """The same, as an index."""
     shift: Array
     """Shape (d',). Near the mean, so that products do not cancel."""
-    shifted: bool
+    back: Offset | None = None
+    """Subtracts the shift, unless that is 0."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,10 +152,11 @@ class Cutter:
     def sparse(self, raw: Any, weights: Array | None, row: int) -> Tile:
         if self._sparse_frame is None:
             seen = np.ones(raw.shape[1], bool) if self._recipe.seen is None else self._recipe.seen
-            self._sparse_frame = Frame(seen, _index(seen), np.zeros(seen.sum()), shifted=False)
+            self._sparse_frame = Frame(seen, _index(seen), np.zeros(seen.sum()))
         frame = self._sparse_frame
         raw = raw if isinstance(frame.index, slice) else raw[:, frame.index]
-        values = raw.astype(self._recipe.dtype, copy=self._room is not None)
+        # A tile that lasts needs a copy anyway. By columns, its products stay in the cache.
+        values = (raw.tocsc() if self._room else raw).astype(self._recipe.dtype, copy=False)
         return Tile(row, frame, values, _sums(values, weights), weights)
 
     def dense(self, raw: Any, weights: Array | None, row: int) -> Tile:
@@ -190,8 +195,9 @@ class Cutter:
         counted = np.ones(len(raw), bool) if weights is None else weights > 0
         if recipe.missing == "drop":
             counted &= ~np.isnan(raw[:, index]).any(axis=1)
-        shift = _shift(raw, index, np.flatnonzero(counted), recipe.dtype)
-        frame = Frame(seen, index, shift, bool(shift.any()))
+        shift = _shift(raw, index, np.flatnonzero(counted & recipe.shifts), recipe.dtype)
+        exact = np.result_type(raw.dtype, recipe.dtype)
+        frame = Frame(seen, index, shift, Offset(-shift.astype(exact)) if shift.any() else None)
         # Rows that do not count say nothing about the mean, so the next tile chooses again.
         self._frame = frame if counted.any() else None
         return frame
@@ -199,12 +205,11 @@ class Cutter:
     def _shifted(self, picked: Array, frame: Frame) -> Array:
         dtype = np.dtype(self._recipe.dtype)
         usable = picked.dtype == dtype and picked.flags.forc and self._borrows
-        if usable and not frame.shifted:
+        if usable and not frame.back:
             return picked
         out = (self._room or self._values)(picked.shape)
-        if frame.shifted:
-            exact = np.result_type(picked.dtype, dtype)
-            np.subtract(picked, frame.shift.astype(exact), out=out, casting="same_kind")
+        if frame.back:
+            frame.back.add(picked, out)
         else:
             np.copyto(out, picked, casting="same_kind")
         return out

@@ -21,7 +21,7 @@ NAMED_FILES = 5
 
 def root_metadata(result: Location) -> dict[str, Any] | None:
     """The Zarr metadata of a bigpca result, or None if `result` is anything else."""
-    if not result.is_folder():
+    if result.is_local and not result.is_folder():
         return None
     with suppress(FileNotFoundError, ValueError):
         match json.loads((result / METADATA).read()):

@@ -12,6 +12,9 @@ T = TypeVar("T")
 
 def for_each(action: Callable[[T], object], items: Iterable[T], width: int = CONNECTIONS) -> None:
     """Apply `action` to a stream of any length. None is still running when this ends or raises."""
+    if width == 1:
+        deque(map(action, items), 0)
+        return
     running: deque[Future[object]] = deque()
     with ThreadPoolExecutor(width) as pool:
         for item in items:

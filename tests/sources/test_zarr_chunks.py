@@ -21,6 +21,7 @@ from zarr.codecs import (
 )
 
 from bigpca.errors import BigPCAError, DataError
+from bigpca.sources.chunked import zarr_chunks
 from bigpca.sources.chunked.zarr_chunks import ChunkReader
 from bigpca.sources.chunked.zarr_codecs import PlainCodec
 from bigpca.storage.location import Location
@@ -248,3 +249,15 @@ def test_a_denied_chunk_is_not_an_absent_one(tmp_path, web):
         read(source)
     web.before = lambda path: path.endswith(key) and 404
     assert not read(source).values[200:300].any()
+
+
+def test_whole_column_chunks_are_decoded_side_by_side(tmp_path, monkeypatch):
+    monkeypatch.setattr(zarr_chunks, "_CREW_BYTES", 1)
+    x = np.tile(X, 5)
+    array = zarr.create_array(tmp_path, data=x, chunks=(len(x), 2))
+    reader = ChunkReader.open(array, Location.of(tmp_path), "x", "error")
+    assert reader.crew(x.shape) == 3
+    np.testing.assert_array_equal(reader.read_all(), x)
+    (tmp_path / "c/0/11").unlink()
+    with pytest.raises(DataError, match="c/0/11 is absent"):
+        reader.read_all()

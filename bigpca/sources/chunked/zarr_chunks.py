@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import product, tee
+from operator import call
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from bigpca.sources.chunked import zarr_bytes, zarr_codecs
 from bigpca.sources.chunked.reader import Buffer, Reader, Region, Shape, extent, native
 from bigpca.sources.chunked.zarr_codecs import Codec, PlainCodec, ShardIndex, ZarrCodec, check_size
 from bigpca.storage.location import Location
+from bigpca.storage.parallel import for_each
 from bigpca.storage.remote import CONNECTIONS
 
 # Enough under way to hide 30 ms of latency at 1 GB/s.
@@ -28,6 +30,10 @@ _URL_RATE = 1e8
 
 # Shards that one band crosses, as a rule. Beyond this an index is only read again.
 _KEPT_INDEXES = 16
+
+# The most threads that decode one region, and the least that each should have to do.
+_CREW = 4
+_CREW_BYTES = 16 * 2**20
 
 
 class _Piece(NamedTuple):
@@ -119,7 +125,15 @@ class ChunkReader(Reader):
             return held + spare * min(shape[0], self.chunks[0]) // self.chunks[0]
         # Noise grows a little when compressed, and a response is copied once as it is joined.
         stored = (self.chunk_bytes * 65 // 64 + 1024) * (1 + 2 * self.depth)
-        return held + spare + stored + self.codec.copies * self.chunk_bytes
+        return held + self.crew(shape) * (spare + stored + self.codec.copies * self.chunk_bytes)
+
+    def crew(self, shape: Shape) -> int:
+        """The threads that decode a region. The whole array is one task, with cores to spare."""
+        whole = all(asked >= size for asked, size in zip(shape, self.shape, strict=True))
+        size = math.prod(shape) * self.dtype.itemsize
+        if not whole or self.depth or self.seeks:
+            return 1
+        return max(1, min(_CREW, size // max(4 * self.chunk_bytes, _CREW_BYTES)))
 
     def read(self, region: Region, out: Array | None = None) -> Array:
         """The values in a region (slices with a step of 1), in `out` if that is given."""
@@ -176,25 +190,37 @@ class _Scan:
 
     def fill(self, regions: Iterable[Region], space: Callable[[Shape], Array]) -> Iterator[Array]:
         reader = self._reader
-        fetched, seeks = None, reader.seeks
+        fetched = None
         if reader.depth:
             regions, ahead = tee(regions)
             chunks = (piece.chunk for region in ahead for piece in reader.pieces(region))
             fetched = prefetch(self._stored, chunks, reader.depth)
         for region in regions:
             out = space(extent(region))
-            for piece in reader.pieces(region):
-                target = out[piece.in_region]
-                if seeks:
-                    found = self._seek(piece, target)
-                else:
-                    data = next(fetched) if fetched else self._stored(piece.chunk)
-                    found = data is not None and self._decode(piece, data, target)
-                    del data
-                if not found:
-                    self._allow_absent(piece.chunk)
-                    target[...] = reader.fill_value
+            if (crew := reader.crew(out.shape)) == 1:
+                self._put(out, reader.pieces(region), fetched)
+            else:
+                pieces = list(reader.pieces(region))
+                step = -(-len(pieces) // crew)
+                shares = (pieces[i : i + step] for i in range(0, len(pieces), step))
+                for_each(call, (partial(_Scan(reader)._put, out, s, None) for s in shares), crew)
             yield out
+
+    def _put(
+        self, out: Array, pieces: Iterable[_Piece], fetched: Iterator[Array | None] | None
+    ) -> None:
+        seeks = self._reader.seeks
+        for piece in pieces:
+            target = out[piece.in_region]
+            if seeks:
+                found = self._seek(piece, target)
+            else:
+                data = next(fetched) if fetched else self._stored(piece.chunk)
+                found = data is not None and self._decode(piece, data, target)
+                del data
+            if not found:
+                self._allow_absent(piece.chunk)
+                target[...] = self._reader.fill_value
 
     def _place(self, chunk: Shape) -> tuple[str, Shape]:
         """A chunk's key, and its position in that shard if it is in one."""
