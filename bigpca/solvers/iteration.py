@@ -27,6 +27,9 @@ _MARGIN = 4
 # Random vectors whose images estimate Σ λ² over the rest of the spectrum.
 PROBES = 6
 
+# An eigenvalue that is not kept is recorded if it is known this well, at the least.
+_FURTHER_TOL = 0.02
+
 # Where a variance fraction starts. The block then grows until it reaches the fraction.
 _FIRST_COUNT = 10
 
@@ -116,16 +119,10 @@ class Iteration:
         # A residual that rounding keeps above the tolerance calls for better arithmetic.
         blurred = (ritz.norms + ritz.noise / 2)[:found]
         slack = np.where(blurred > settings.tol * values, np.maximum(slack, blurred), slack)
-        rest = rest_squares(probes, vectors)
-        return Spectrum(
-            padded(values, k),
-            vectors,
-            padded(slack, k),
-            rest,
-            scaling,
-            counts,
-            history=tuple(history),
-        )
+        known = found + _further(ritz, found, rank)
+        spectrum = padded(np.maximum(ritz.values[:known], 0), max(k, known))
+        rest, steps = rest_squares(probes, ritz.vectors[:known]), tuple(history)
+        return Spectrum(spectrum, vectors, padded(slack, k), rest, scaling, counts, history=steps)
 
     def _product(self, b: int) -> Product:
         """A stand-in that takes no memory, for planning."""
@@ -217,6 +214,13 @@ def _assessed(ritz: Ritz, k: int, tol: float, passes: int, *, whole: bool) -> tu
     return error + rounding, ~stuck & (
         (norms + ritz.noise[:k] / 2 > tol * values) | (error > BOUND / 2 * values)
     )
+
+
+def _further(ritz: Ritz, k: int, rank: int) -> int:
+    """How many eigenvalues after the first k the spare vectors have found on the way."""
+    spare = slice(k, min(len(ritz.norms), rank))
+    blurred = ritz.norms[spare] + ritz.noise[spare] + 1e3 * EPS * ritz.values.max(initial=0)
+    return int(np.logical_and.accumulate(blurred < _FURTHER_TOL * ritz.values[spare]).sum())
 
 
 def _step(ritz: Ritz, k: int, pending: Array) -> Step:

@@ -42,6 +42,15 @@ def test_wide_and_iterative(kind, n, d, settings):
     assert (rates < 2.3).all()
 
 
+@pytest.mark.parametrize("solver", ["randomized", "gradient"])
+@pytest.mark.parametrize("seed", range(3))
+def test_strong_components_that_an_iterative_solver_leaves_out(solver, seed):
+    x = normal(1000, 200, seed) * deviations("spikes", 200)
+    direct, found = (PCA(3, svd_solver=name).fit(x) for name in ("covariance_eigh", solver))
+    assert found.spectrum_[:5] == pytest.approx(direct.spectrum_[:5], rel=1e-3)
+    assert vars(found.control_limits()) == pytest.approx(vars(direct.control_limits()), rel=0.03)
+
+
 def test_truncated_models_have_the_limits_of_smaller_fits():
     x = normal(500, 30) * deviations("spikes", 30)
     expected = PCA(2).fit(x).control_limits()
