@@ -222,6 +222,8 @@ class Schema:
     """Shape (d,). Each feature's variance is multiplied by its weight; NaN where it is masked."""
     maskable: bool = False
     """Whether a feature that is missing in every row is a mask, and not a fault."""
+    chosen: Mapping[str, Any] = field(default_factory=dict)
+    """The reading options that pick these values, whether or not they were given."""
 
 
 def check_real(dtype: np.dtype[Any], name: str) -> None:

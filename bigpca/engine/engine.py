@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import cast
 
 from bigpca.engine.journal import Journal
-from bigpca.engine.keeping import Kept, worth_keeping
+from bigpca.engine.keeping import Kept, keeps_whole_rows, worth_keeping
 from bigpca.engine.plan import Plan, over_budget, plan_pass
 from bigpca.engine.progress import Progress
 from bigpca.engine.resources import Resources
@@ -104,7 +104,7 @@ class Engine:
         Runs start at multiples of `chunk_rows` where the source's bands allow it.
         """
         try:
-            source, plan = self._prepared(statistic, across, held, chunk_rows)
+            source, plan = self._prepared(statistic, across, held, ids, chunk_rows)
             return self._pass(source, statistic, plan, label, ids)
         except CellError as error:
             if self.source.schema.n_rows is not None:
@@ -137,14 +137,15 @@ class Engine:
             self.reduce(Collect(mapping, outputs), "Projecting")
 
     def _prepared(
-        self, statistic: Statistic[V], across: bool, held: int, chunk_rows: int
+        self, statistic: Statistic[V], across: bool, held: int, ids: bool, chunk_rows: int
     ) -> tuple[Source, Plan]:
         source = self._copies.get(across, self.source.transposed() if across else self.source)
         schema = source.schema if source else flipped(self.source.schema)
         footprint = statistic.footprint(schema)
         if kept := self._kept:
             self._kept = None
-            if not across and kept.recipe.serves(getattr(statistic, "recipe", None)):
+            usable = not across and (not ids or keeps_whole_rows(schema))
+            if usable and kept.recipe.serves(getattr(statistic, "recipe", None)):
                 try:
                     route = self.route(footprint, held=held + kept.size)
                 except BudgetError:
@@ -223,7 +224,7 @@ class Engine:
         def task(start: int, stop: int) -> Task:
             shelf = self._kept.shelf(source, start, stop) if self._kept else None
             needs = [] if shelf and shelf.rows else source.needs(start, stop)
-            run = source.run(start, stop, ids or shelf is not None)
+            run = source.run(start, stop, keeps_whole_rows(source.schema) if shelf else ids)
             return Task(run, source.first_row(start), needs, shelf)
 
         for first in range(0, len(cuts) - 1, wave):

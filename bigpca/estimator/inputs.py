@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from bigpca.engine.engine import Engine
 from bigpca.errors import DataError
 from bigpca.estimator import labels
-from bigpca.jobs.readings import open_as_usual
+from bigpca.jobs.readings import open_as_usual, resolved
 from bigpca.jobs.scores import scores_reading
 from bigpca.schema import Features, Schema, shown
 from bigpca.settings import Reading, Settings, build
@@ -71,14 +71,15 @@ def _read(data: Any, sample_weight: Any, given: Reading = PLAIN, usual: Reading 
     if isinstance(sample_weight, str):
         given, sample_weight = replace(given, sample_weight=sample_weight), None
     if usual == PLAIN or isinstance(data, Source):
-        source, reading = open_source(data, given), given
+        source = open_source(data, given)
+        reading = resolved(given, source)
     else:
         source, reading = open_as_usual(data, given, usual)
     samples = labels.samples_of(data, source, reading.sample_dims)
     if isinstance(data, Opened):
         reading, samples = data.reading, data.samples
     if sample_weight is not None:
-        source = _weighted(source, sample_weight)
+        source = _weighted(source, labels.on_rows(sample_weight, samples))
     return Opened(source, reading, samples)
 
 
@@ -96,14 +97,14 @@ def to_fit(data: Any, sample_weight: Any) -> Opened:
         return _read(data, sample_weight)
     opened = _read(_frame_source(data), sample_weight)
     names = opened.schema.features.names
-    if names is None or not (ids := list(filter(is_id_name, names))):
-        return opened
-    warnings.warn(
-        f"Every column of a numeric DataFrame is a feature, including {shown(ids)}. To leave ids "
-        "out, pass bigpca.open(X); to keep them with no warning, bigpca.open(X, columns=list(X)).",
-        stacklevel=3,
-    )
-    return Opened(opened, Reading(columns=tuple(names)), None)
+    if names is not None and (ids := list(filter(is_id_name, names))):
+        warnings.warn(
+            f"Every column of a numeric DataFrame is a feature, including {shown(ids)}. To leave "
+            "ids out, pass bigpca.open(X); to keep them with no warning, "
+            "bigpca.open(X, columns=list(X)).",
+            stacklevel=3,
+        )
+    return opened
 
 
 def to_apply(data: Any, features: Features, usual: Reading, sample_weight: Any = None) -> Opened:

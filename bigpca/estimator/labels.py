@@ -1,5 +1,6 @@
 """Results as xarray objects, with the coordinates of the rows and of the features."""
 
+import math
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -9,7 +10,7 @@ import numpy as np
 
 from bigpca.errors import DataError, require
 from bigpca.model.model import Model
-from bigpca.schema import Features, Schema
+from bigpca.schema import Features, Schema, shown
 from bigpca.sources.base import Source
 
 
@@ -49,12 +50,39 @@ def samples_of(data: Any, source: Source, dims: tuple[str, ...] | None) -> Sampl
     return Samples({dim: data.sizes[dim] for dim in dims}, coords)
 
 
+def on_rows(weights: Any, samples: Samples | None) -> Any:
+    """A DataArray spread over the rows of another, by its dimensions and coordinates."""
+    if samples is None or not is_a(weights, "xarray", "DataArray"):
+        return weights
+    if not set(weights.dims) <= set(samples.sizes):
+        raise DataError(
+            f"sample_weight runs along {shown(weights.dims)}, and the rows along "
+            f"{shown(samples.sizes)}. Give weights along those."
+        )
+    rows = samples.label(np.zeros(math.prod(samples.sizes.values())), Features(()), None)
+    return _placed(weights, rows, "sample_weight").values.ravel()
+
+
+def _placed(weights: Any, like: Any, name: str) -> Any:
+    """With NaN where a label has no weight."""
+    try:
+        return weights.reindex_like(like).broadcast_like(like).transpose(*like.dims, ...)
+    except ValueError as error:
+        raise DataError(f"{name} does not match the data: {error}") from None
+
+
 def on_grid(weights: Any, schema: Schema) -> Any:
-    """A DataArray spread over the features, by its dimensions and coordinates."""
+    """A DataArray, or a Series with names, spread over the features by its labels."""
+    if is_a(weights, "pandas", "Series") and weights.index.inferred_type == "string":
+        try:
+            order = Features.named(weights.index).positions_of(schema.features)
+        except DataError as reason:
+            raise DataError(f"feature_weights does not match the features: {reason}.") from None
+        return weights if order is None else weights.iloc[order]
     if not is_a(weights, "xarray", "DataArray"):
         return weights
     grid = Samples({}).label(np.zeros(schema.features.size), schema.features, None)
-    placed = weights.reindex_like(grid).broadcast_like(grid).transpose(*grid.dims, ...)
+    placed = _placed(weights, grid, "feature_weights")
     features = schema.features
     shared = [c for c in features.coordinates if c.name in weights.coords]
     theirs = tuple(replace(c, labels=placed[c.name].transpose(*c.dims).values) for c in shared)

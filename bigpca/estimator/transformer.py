@@ -14,7 +14,7 @@ from bigpca.estimator import inputs
 from bigpca.estimator.fitted import Fitted
 from bigpca.estimator.labels import is_a
 from bigpca.estimator.results import like, mapped
-from bigpca.jobs.readings import without_weights
+from bigpca.jobs.readings import usual_reading, without_weights
 from bigpca.jobs.scores import as_scores
 from bigpca.model.likelihood import Diagnose, LogDensity, TotalLogDensity
 from bigpca.model.projection import ERROR, T2, Project, Reconstruct
@@ -142,7 +142,7 @@ class Transformer(Fitted, ClassNamePrefixFeaturesOutMixin, TransformerMixin):  #
         If `weighted`, a column that weighted the fitted rows weights these too, unless replaced.
         """
         basis = self._fitted().basis
-        features, usual = basis.features, basis.reading
+        features, usual = basis.features, usual_reading(basis.reading, basis.features)
         if self.strict_columns:
             self._check_names(X)
         if not weighted or sample_weight is not None:

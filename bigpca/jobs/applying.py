@@ -8,7 +8,7 @@ from bigpca.jobs import summary
 from bigpca.jobs.budget import projection_route, size_of, within_budget
 from bigpca.jobs.inputs import Input, Where, loaded
 from bigpca.jobs.job import Bench, Job, Outcome, execute
-from bigpca.jobs.readings import without_weights
+from bigpca.jobs.readings import usual_reading, without_weights
 from bigpca.jobs.scores import as_scores, scores_reading
 from bigpca.model.model import Model
 from bigpca.model.projection import Project
@@ -52,7 +52,7 @@ def transform(
         facts |= {name: counts.get(name, 0) for name in ("dropped", "filled")}
         return Outcome(None, facts | summary.of_outliers(mapping.limits, counts, engine.count()))
 
-    source = Input(data, reading, without_weights(used.record.reading))
+    source = Input(data, reading, without_weights(usual_reading(used.reading, used.features)))
     terms, storage = (used, missing), reading.storage_options
     job = Job(
         "transform", output, options, storage, source, terms, places, memory, progress, baseline

@@ -12,7 +12,7 @@ from bigpca.jobs.drift import Reference
 from bigpca.jobs.growing import checksum_of_row
 from bigpca.jobs.inputs import Input, Where
 from bigpca.jobs.job import Bench, Job, Outcome, execute
-from bigpca.jobs.readings import remembering
+from bigpca.jobs.readings import remembering, resolved
 from bigpca.model import fitting
 from bigpca.model.projection import Project
 from bigpca.output.rows import write_scores
@@ -71,7 +71,8 @@ def _fit(
         forecast(Problem(engine, settings), scores, options, destination.memory)
         fitted = fitting.fit(engine, settings)
         signs, drift = aligner.align(fitted.model)
-        model = remembering(fitted.model.flipped(signs) if drift else fitted.model, reading)
+        model = fitted.model.flipped(signs) if drift else fitted.model
+        model = remembering(model, resolved(reading, engine.source))
         if model.state and model.record.last_row is None:
             last_row = checksum_of_row(engine.source, engine.count() - 1)
             model = replace(model, record=replace(model.record, last_row=last_row))

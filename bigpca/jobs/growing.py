@@ -16,7 +16,7 @@ from bigpca.jobs.budget import size_of, within_budget
 from bigpca.jobs.drift import Reference
 from bigpca.jobs.inputs import Input, Where, loaded, located
 from bigpca.jobs.job import Bench, Job, Outcome, execute
-from bigpca.jobs.readings import remembering
+from bigpca.jobs.readings import remembering, usual_reading
 from bigpca.model.growing import Growth, grow, refuse_other_settings
 from bigpca.model.model import Model
 from bigpca.settings import DEFAULT_MEMORY, Memory, Options, Reading, Settings, build
@@ -48,7 +48,7 @@ def update(
     earlier, fitted_rows = Growth.of(old, name), old.record.counts.rows
     settings = _settings(old, n_components, memory)
     reference = Reference.of(options.align_to, output, storage)
-    source = Input(data, reading, old.record.reading)
+    source = Input(data, reading, usual_reading(old.reading, old.features))
     # A model may take its predecessor's place, unless scores would be lost with that.
     if places == [located(output, storage)] and not (places[0] / "scores").exists():
         places = []

@@ -218,7 +218,7 @@ def _on_cluster() -> bool:
 
 def _provenance(job: Job, key: str | None) -> dict[str, Any]:
     reading = msgspec.to_builtins(
-        msgspec.structs.replace(job.input.reading, storage_options={}) if job.input else {}
+        msgspec.structs.replace(job.input.given, storage_options={}) if job.input else {}
     )
     return {
         "created": datetime.now(UTC).isoformat(timespec="seconds"),

@@ -7,6 +7,7 @@ import msgspec
 
 from bigpca.errors import UsageError
 from bigpca.model.model import Model
+from bigpca.schema import Features
 from bigpca.settings import Reading
 from bigpca.sources import open_source
 from bigpca.sources.base import Source
@@ -18,8 +19,22 @@ _REMEMBERED = (*_COLUMN_OPTIONS, "sample_weight", "variable", "sample_dims", "la
 
 
 def remembering(model: Model, reading: Reading) -> Model:
-    kept = Reading(**{option: getattr(reading, option) for option in _REMEMBERED})
-    return replace(model, record=replace(model.record, reading=kept))
+    kept = {option: getattr(reading, option) for option in _REMEMBERED}
+    if model.features.names is not None:
+        del kept["columns"]
+    return replace(model, record=replace(model.record, reading=Reading(**kept)))
+
+
+def resolved(reading: Reading, source: Source) -> Reading:
+    """The options that `source` was opened with, and what their defaults came to."""
+    return msgspec.structs.replace(reading, **source.schema.chosen)
+
+
+def usual_reading(remembered: Reading, features: Features) -> Reading:
+    """For later inputs. Named features are a table's columns, whatever else it holds."""
+    if features.names is None:
+        return remembered
+    return msgspec.structs.replace(remembered, columns=tuple(features.names))
 
 
 def without_weights(reading: Reading) -> Reading:
@@ -39,25 +54,38 @@ def open_as_usual(data: Any, given: Reading, usual: Reading) -> tuple[Source, Re
         if value and getattr(given, option) == getattr(blank, option):
             listed = option in _COLUMN_OPTIONS
             added[option] = tuple(n for n in value if n not in named) if listed else value
+    lacking = None
     while True:
         reading = msgspec.structs.replace(given, **{k: v for k, v in added.items() if v})
         try:
-            return open_source(data, reading), reading
+            source = open_source(data, reading)
         except UsageError as refusal:
+            lacking = refusal if str(refusal).startswith("columns:") else lacking
             if (fewer := _without_refused(added, str(refusal))) == added:
                 raise
             added = fewer
+            continue
+        # Named columns can still be matched to the model's, and refused. A list cannot.
+        if lacking and "columns" in source.schema.chosen:
+            raise lacking
+        return source, resolved(reading, source)
 
 
 def _without_refused(options: dict[str, Any], refusal: str) -> dict[str, Any]:
-    """Give up an option that the format lacks, or a column that the table lacks.
+    """Give up an option that the format lacks, or a column or dimension that the data lacks.
 
     A missing layer or variable stays an error, since another would give wrong scores.
     """
     rest = {}
     for option, value in options.items():
-        if refusal.startswith(f"{option}:") and option in _COLUMN_OPTIONS:
+        if refusal.startswith(f"{option}:") and option in ("exclude", "id_columns"):
             rest[option] = tuple(name for name in value if f"no column {name!r}" not in refusal)
-        elif not refusal.startswith(f"{option} does not apply"):
+        elif not (refusal.startswith(f"{option} does not apply") or _lacks(option, refusal)):
             rest[option] = value
     return rest
+
+
+def _lacks(option: str, refusal: str) -> bool:
+    return option in ("columns", "sample_dims") and refusal.startswith(
+        (f"{option}:", f"{option} is")
+    )

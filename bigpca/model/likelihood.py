@@ -70,7 +70,7 @@ class Diagnose:
     def of(cls, model: Model, schema: Schema) -> "Diagnose":
         # No row is counted against the limits here, and finding them takes milliseconds.
         project = Project.of(model, schema)
-        dense = replace(project.recipe, sparse=False, shifts=True)
+        dense = replace(project.recipe, sparse=False, shift=model.scaling.mean)
         return cls(replace(project, recipe=dense, limits=Limits(math.inf, math.inf)))
 
     def apply(self, rows: Rows) -> Iterator[Piece]:

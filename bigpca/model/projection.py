@@ -76,12 +76,14 @@ class Project:
         single &= bool((combined < room)[model.variance > 0].all())
         single &= 1e-24 < model.total_variance < 1e24 and scaling.scale.min() > 1e-12
         unshifted = combined + squares @ (scaling.mean * scaling.factor) ** 2
-        shifts = diagnostics or not (unshifted < room / 8).all()
+        small = not diagnostics and (unshifted < room / 8).all()
+        # Never a point taken from the rows, where one wild value would spoil the others' scores.
+        shift = np.zeros(d) if small else scaling.mean
         dtype = "float32" if single else "float64"
         sparse = (schema.density or 1) < _SPARSE_DENSITY and scaling.near_zero and not diagnostics
         missing = missing or model.settings.missing
         known = scaling.seen, scaling.mean
-        recipe = Recipe(dtype, tile_rows(d, dtype), missing, False, *known, sparse, shifts)
+        recipe = Recipe(dtype, tile_rows(d, dtype), missing, False, *known, sparse, shift)
         limits = Limits.of(model) if diagnostics else None
         parts = scaling.centre, scaling.factor, model.components, model.variance
         return cls(recipe, *parts, model.settings.whiten, out, limits)

@@ -31,7 +31,7 @@ _NAMES_SEARCHED = 10_000
 
 _TABLE = ("columns", "exclude", "id_columns", "sample_weight")
 _GRID = ("variable", "sample_dims", "sample_weight", "feature_weights", "absent_chunks")
-_CELLS = ("layer", "feature_mask", "sample_weight")
+_CELLS = ("layer", "feature_mask", "sample_weight", "id_columns")
 _FRAMES = ("pandas.DataFrame", "dask.DataFrame")
 _LABELLED = ("xarray.DataArray", "xarray.Dataset")
 _CSV_ENDINGS = tuple(
@@ -53,7 +53,7 @@ FORMATS = {
     "DataFrame": Format("dataframe", "tables", types=_FRAMES, options=_TABLE),
     "xarray": Format("xarray", "grids", types=_LABELLED, options=_GRID),
     "netcdf": Format("netcdf", "grids", (".nc", ".nc4", ".cdf", ".netcdf"), options=_GRID),
-    "hdf5": Format("hdf5", "hdf5", (".h5", ".hdf5", ".hdf", ".he5"), options=_GRID),
+    "hdf5": Format("hdf5", "hdf5", (".h5", ".hdf5", ".hdf", ".he5"), ("h5py.Dataset",), _GRID),
     "AnnData": Format("anndata", "hdf5", (".h5ad",), ("anndata.AnnData",), _CELLS),
 }
 

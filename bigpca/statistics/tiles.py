@@ -48,8 +48,8 @@ class Recipe:
     """Shape (d,): what `missing="mean"` puts in gaps. If None, they are 0 and marked."""
     sparse: bool = False
     """Whether sparse blocks stay sparse, and therefore unshifted."""
-    shifts: bool = True
-    """False if the means are known to be too small to matter."""
+    shift: Array | None = None
+    """Shape (d,): what to subtract from dense tiles. If None, the first rows decide."""
 
     def serves(self, other: "Recipe | None") -> bool:
         """Whether this recipe's tiles can stand in for the other's, on the same data."""
@@ -79,6 +79,11 @@ class Frame:
     """Shape (d',). Near the mean, so that products do not cancel."""
     back: Offset | None = None
     """Subtracts the shift, unless that is 0."""
+
+    @classmethod
+    def of(cls, seen: Array, index: Array | slice, shift: Array) -> "Frame":
+        """`shift` has the dtype in which it is subtracted."""
+        return cls(seen, index, shift.astype(np.float64), Offset(-shift) if shift.any() else None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -192,12 +197,15 @@ class Cutter:
             return frame
         seen = np.ones(raw.shape[1], bool) if seen is None else seen
         index = _index(seen)
+        exact = np.result_type(raw.dtype, recipe.dtype)
+        if recipe.shift is not None:
+            self._frame = Frame.of(seen, index, recipe.shift[index].astype(exact))
+            return self._frame
         counted = np.ones(len(raw), bool) if weights is None else weights > 0
         if recipe.missing == "drop":
             counted &= ~np.isnan(raw[:, index]).any(axis=1)
-        shift = _shift(raw, index, np.flatnonzero(counted & recipe.shifts), recipe.dtype)
-        exact = np.result_type(raw.dtype, recipe.dtype)
-        frame = Frame(seen, index, shift, Offset(-shift.astype(exact)) if shift.any() else None)
+        shift = _shift(raw, index, np.flatnonzero(counted), recipe.dtype)
+        frame = Frame.of(seen, index, shift.astype(exact))
         # Rows that do not count say nothing about the mean, so the next tile chooses again.
         self._frame = frame if counted.any() else None
         return frame

@@ -207,3 +207,42 @@ def test_the_files_of_a_glob_are_matched_by_column_name(tmp_path):
     assert opened(tmp_path / "*.csv", exclude="c").schema.n_rows == 6
     with pytest.raises(DataError, match="no CSV file"):
         opened(tmp_path / "*.tsv")
+
+
+def spectra(names, values):
+    return pd.DataFrame(values, [f"s{i}" for i in range(len(values))], names).rename_axis("run")
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        spectra(np.linspace(4000.2, 400.6, 9).round(2), np.random.default_rng(0).random((30, 9))),
+        spectra([400.5, 402.5, 401.5], np.random.default_rng(0).random((30, 3))),
+        spectra([0.5, 1, 2, 4, 8], np.arange(150).reshape(30, 5) / 8).rename_axis("Sample"),
+    ],
+)
+def test_names_that_are_decimal_numbers_are_not_taken_for_data(load, frame):
+    with pytest.raises(DataError, match="--header"):
+        load(frame.to_csv())
+    np.testing.assert_allclose(read(load(frame.to_csv(), header=True)).values, frame)
+
+
+@pytest.mark.parametrize(
+    ("footer", "problem"),
+    [
+        ("Total,45,22.5\nAverage,4.5,2.25\n", "row 12 is labelled 'Total'"),
+        ("Mean,4.5,2.25\nSD,3,1.5\n", "row 12 is labelled 'Mean'"),
+        ("\n,45,22.5\n", "row 13 holds the sum"),
+    ],
+)
+def test_a_footer_of_totals_is_refused(load, footer, problem):
+    table = "name,a,b\n" + "".join(f"r{i},{i},{i / 2}\n" for i in range(10))
+    with pytest.raises(DataError, match=problem):
+        load(table + footer)
+    assert len(read(load(table.replace("r2", "mean").replace("r9", "mean"))).values) == 10
+
+
+@pytest.mark.parametrize("cell", ["ND", "<0.01", "< LOD"])
+def test_a_column_of_mostly_censored_values_is_not_dropped(load, cell):
+    with pytest.raises(DataError, match="row 2, column 'b'"):
+        load("a,b\n" + f"1.5,{cell}\n" * 9 + "2.5,0.5\n")

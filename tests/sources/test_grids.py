@@ -259,3 +259,25 @@ def test_unwritten_hdf5_is_not_read_as_zeros(tmp_path, kind):
     zeros = read(opened(tmp_path / "x.h5", variable="zeros", absent_chunks="fill"))
     assert not zeros.values[-1].any()
     assert np.isnan(read(opened(tmp_path / "x.h5", variable="gaps")).values[-1]).all()
+
+
+@pytest.mark.parametrize(
+    "attrs",
+    [
+        {"valid_range": np.array([0, 200], "i2")},
+        {"valid_range": np.array([10, 60], "f4")},
+        {"valid_min": np.int16(0)},
+    ],
+)
+def test_a_value_outside_the_valid_range_is_refused(attrs, tmp_path):
+    with h5py.File(path := tmp_path / "x.h5", "w") as file:
+        file["x"] = (4 * X).astype("i2")
+        file["x"].attrs.update(attrs, scale_factor=0.25, add_offset=10.0, _FillValue=np.int16(-1))
+        file["x"][0, 0] = -1
+        assert np.isnan(read(opened(file["x"])).values[0, 0])
+        np.testing.assert_array_equal(read(opened(file["x"])).values[1:], X[1:] + 10)
+        file["x"][3, 3] = -999
+    with pytest.raises(DataError, match=r"holds -239\.75, outside its valid_"):
+        read(opened(path))
+    shown = xr.DataArray(X - 100, attrs=attrs)
+    np.testing.assert_array_equal(read(opened(shown)).values, shown)

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from bigpca.errors import DataError
-from bigpca.schema import Features, Id, shown
+from bigpca.errors import DataError, UsageError
+from bigpca.schema import Features, Id, shown, unused_name
 from bigpca.settings import Reading
 from bigpca.sources.base import Block, Run, Source, start_seconds
 from bigpca.sources.chunked.hdf5 import Hdf5Tree
@@ -27,8 +27,18 @@ _CELL = "cell"
 class _Annotated(View):
     """A matrix with its gene names, and its cells' names, labels and weights."""
 
-    def __init__(self, matrix: Source, obs: Frame, genes: Features, weight: str | None) -> None:
-        self._ids = {key: column for key, column in obs.columns.items() if column.kind == "O"}
+    def __init__(self, matrix: Source, obs: Frame, genes: Features, reading: Reading) -> None:
+        asked, weight = reading.id_columns, reading.sample_weight
+        if lacking := [name for name in asked if name not in obs.columns]:
+            raise UsageError(
+                f"id_columns: {obs.name} has no column {lacking[0]!r}. "
+                f"It has: {shown(obs.columns)}."
+            )
+        self._ids = {
+            unused_name(key, obs.columns) if key == _CELL else key: column
+            for key, column in obs.columns.items()
+            if column.kind == "O" or key in asked
+        }
         self._ids[_CELL] = obs.index
         self._weight = (
             None if weight is None else obs.pick("sample_weight", weight, "biuf", "numeric")
@@ -37,7 +47,7 @@ class _Annotated(View):
             matrix.schema,
             features=genes,
             sample_dim=_CELL,
-            ids=dict.fromkeys(self._ids, Id(np.dtype(object))),
+            ids={k: Id(np.dtype("O" if c.kind == "O" else "f8")) for k, c in self._ids.items()},
             weighted=weight is not None,
         )
         layout = matrix.layout
@@ -88,7 +98,7 @@ def _source(matrix: Source, obs: Frame, var: Frame, reading: Reading) -> Source:
                     f"matrix of shape {shape}. Write it again."
                 )
     names = var.index.read_all()
-    source = _Annotated(matrix, obs, Features.named(names), reading.sample_weight)
+    source = _Annotated(matrix, obs, Features.named(names), reading)
     if reading.feature_mask is None:
         return source
     column = var.pick("feature_mask", reading.feature_mask, "b", "true/false")

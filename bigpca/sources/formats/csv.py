@@ -116,6 +116,7 @@ def load(data: Location, reading: Reading) -> Source:
     source = CsvSource(str(data), footers, parsers[0].stored, ids)
     source.scratch, source.files = scratch, places
     source.layout = replace(source.layout, library_bytes=_LIBRARY_BYTES)
+    source.schema = replace(source.schema, chosen=roles.chosen)
     if files[0].heading.named:
         source.schema = replace(source.schema, features=Features.named(roles.features))
     return source

@@ -220,7 +220,8 @@ def _splitter(frame: Any, reading: Reading, whole: bool) -> _Splitter:
         )
         dtype = _values_dtype({dtypes[name] for name in roles.features}, whole)
     ids = {name: Id(_id_dtype(_column(frame, places[name]), whole)) for name in roles.ids}
-    schema = Schema(len(frame), features, dtype, ids=ids, weighted=roles.weight is not None)
+    weighted = roles.weight is not None
+    schema = Schema(len(frame), features, dtype, ids=ids, weighted=weighted, chosen=roles.chosen)
     texts = () if whole or reading.columns else (columns.keys() & ids) - unused
     doubted = [name for name in sorted(texts) if _may_be_feature(frame.iloc[:, places[name]], name)]
     return _Splitter(roles, schema, places, doubted)

@@ -8,10 +8,12 @@ from typing import Any
 
 import h5py
 import numpy as np
+from msgspec.structs import replace
 
-from bigpca.errors import DataError
+from bigpca.errors import DataError, UsageError
 from bigpca.schema import shown
 from bigpca.settings import Reading
+from bigpca.sources import FORMATS, refuse_unused
 from bigpca.sources.base import Source
 from bigpca.sources.chunked.hdf5 import Hdf5Tree
 from bigpca.sources.chunked.reader import Reader, native
@@ -84,7 +86,23 @@ def _paths(file: Any) -> list[str]:
     return paths
 
 
-def load(data: Location, reading: Reading) -> Source:
+def _place_of(dataset: Any) -> Location:
+    """A dataset is read from its file, so that its attributes count and workers can open it."""
+    file = dataset.file
+    if file.driver in ("core", "fileobj"):
+        raise UsageError(
+            f"The h5py dataset {dataset.name} is not in a file on a disk. "
+            "Give the file's path or URL, with the dataset's name as variable."
+        )
+    if file.mode != "r":
+        file.flush()
+    return Location.of(file.filename)
+
+
+def load(data: Any, reading: Reading) -> Source:
+    if not isinstance(data, Location):
+        refuse_unused(reading, tuple(set(FORMATS["hdf5"].options) - {"variable"}), "a dataset")
+        data, reading = _place_of(data), replace(reading, variable=data.name.lstrip("/"))
     tree = Hdf5Tree(data)
     with tree.open() as file, tree.explaining("the file"):
         get, paths = partial(_variable, tree, file, reading), partial(_paths, file)

@@ -158,6 +158,7 @@ class ParquetSource(Source):
             dtype,
             ids={column: Id(id_dtype) for column, id_dtype in ids.items()},
             weighted=roles.weight is not None,
+            chosen=roles.chosen,
         )
         decoders = max(
             footer.held_bytes + sum(footer.columns[c].held_bytes for c in (*roles.numeric, *ids))

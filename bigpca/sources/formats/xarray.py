@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,7 +16,7 @@ from bigpca.sources.base import Block, Run, Source
 from bigpca.sources.chunked.reader import Reader, Region, Shape, native
 from bigpca.sources.chunked.slabs import SlabSource
 from bigpca.sources.formats.dask_array import array_behind, lazy_source
-from bigpca.sources.grids.conventions import XARRAY_BYTES, Decoded
+from bigpca.sources.grids.conventions import VALID, XARRAY_BYTES, Decoded
 from bigpca.sources.grids.matrix import open_grid
 from bigpca.sources.grids.variables import Catalog, Variable, listed
 from bigpca.sources.views import View
@@ -180,5 +181,7 @@ def load(data: Any, reading: Reading) -> Source:
     else:
         path, chosen = catalog.choose(reading)
         values = stored[path]
-    grid = open_grid(catalog, path, chosen, reading)
+    # xarray leaves a valid range as it is, whatever is done to the values.
+    attrs = {key: value for key, value in chosen.attrs.items() if key not in VALID}
+    grid = open_grid(catalog, path, replace(chosen, attrs=attrs), reading)
     return grid if values.chunks is None or _zarr_view(values) else _lazy(values, grid)

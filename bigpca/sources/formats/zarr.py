@@ -136,7 +136,8 @@ def _nothing_at(place: Place) -> DataError:
     endings = ", ".join(row.endings[0] for row in FORMATS.values() if row.endings)
     return DataError(
         f"{_name(place)} is not a Zarr array or group, and its name does not end in one of the "
-        f"other known ways ({endings}). Check the path, and that it was written to the end."
+        f"other known ways ({endings}). Check the path, and that it was written to the end. "
+        "For a folder of CSV files, give 'FOLDER/*.csv'."
     )
 
 

@@ -30,6 +30,10 @@ _TIMING = ("units", "calendar")
 # These describe the stored numbers, or name variables that do not travel with the labels.
 _NOT_CARRIED = (*_PACKING, "_Encoding", "coordinates", "bounds", "climatology")
 
+VALID = ("valid_range", "valid_min", "valid_max")
+# Packing rounds a value, perhaps to just beyond the range.
+_VALID_SLACK = 0.01
+
 # What NetCDF leaves in floats that were never written.
 UNWRITTEN = 9.969209968386869e36
 
@@ -74,6 +78,17 @@ class Decoded(Reader):
         return map(self.decode, self.stored.scan(region + letters for region in regions))
 
 
+class Checked(Decoded):
+    """The function only looks at the values."""
+
+    @property
+    def rate(self) -> float:
+        return self.stored.rate
+
+    def held_bytes(self, shape: Shape) -> int:
+        return self.stored.held_bytes(shape)
+
+
 def netcdf_attrs(stored: Attrs, fill_value: Any = None) -> dict[str, Any]:
     """Attributes as NetCDF and HDF5 libraries give them, with text and scalars unwrapped."""
     by_default = fill_value == UNWRITTEN and not stored.keys() & _GAPS
@@ -106,6 +121,40 @@ def numbers(variable: Variable) -> Reader:
             f"{variable.name} cannot be unpacked with {found}: {error}. Correct its attributes."
         ) from None
     return Decoded(stored, unpack, stored.shape, dtype, stored.library_bytes + XARRAY_BYTES)
+
+
+def measurements(variable: Variable) -> Reader:
+    """`numbers`, which must lie in the valid range that the variable declares.
+
+    A value outside may be a gap, or the range may be left over from before some arithmetic.
+    """
+    values, attrs = numbers(variable), variable.attrs
+    declared = {key: attrs[key] for key in VALID if key in attrs}
+    ends = np.asarray(attrs.get("valid_range", [attrs.get(key, np.nan) for key in VALID[1:]]))
+    if not declared or ends.shape != (2,) or ends.dtype.kind not in "fiu":
+        return values
+    low, high = ends.astype(np.float64)
+    # A range in whole numbers is packed like the values.
+    whole = all(np.asarray(end).dtype.kind in "iu" for end in declared.values())
+    if isinstance(values, Decoded) and (whole or variable.dtype.kind == "f"):
+        stored = np.nan_to_num(ends).astype(np.int64 if whole else np.float64)
+        low, high = np.where(np.isnan(ends), np.nan, values.decode(stored.astype(variable.dtype)))
+        low, high = (high, low) if attrs.get("scale_factor", 1) < 0 else (low, high)
+    check = partial(_within, variable.name, ", ".join(declared), float(low), float(high))
+    return Checked(values, check, values.shape, values.dtype, values.library_bytes)
+
+
+def _within(name: str, source: str, low: float, high: float, values: Array) -> Array:
+    slack = _VALID_SLACK * np.nan_to_num(np.fmax(abs(low), abs(high)))
+    for found in (
+        (np.fmin.reduce(values, None), np.fmax.reduce(values, None)) if values.size else ()
+    ):
+        if found < low - slack or found > high + slack:
+            raise DataError(
+                f"{name} holds {found:g}, outside its {source}. Mark gaps with _FillValue, or "
+                "correct the range; or open it with xarray, and pass it as you want it read."
+            )
+    return values
 
 
 def _packing(attrs: Attrs) -> dict[str, Any]:

@@ -34,7 +34,7 @@ def open_grid(catalog: Catalog, path: str, variable: Variable, reading: Reading)
     grid = _Grid(catalog, path, variable)
     samples = grid.sample_dims(reading.sample_dims)
     others = tuple(dim for dim in grid.sizes if dim not in samples)
-    values, ids = conventions.numbers(variable), grid.ids(samples)
+    values, ids = conventions.measurements(variable), grid.ids(samples)
     features = grid.features(others)
     if not grid.is_named and len(others) == 1:
         features = Features.unnamed(features.size)
@@ -43,6 +43,9 @@ def open_grid(catalog: Catalog, path: str, variable: Variable, reading: Reading)
     weights, sample_dim = None, unused_name("sample", {*grid.sizes, *grid.coordinates})
     if reading.sample_weight is not None:
         weights = PerRow(*grid.numbers("sample_weight", reading.sample_weight, samples))
+    chosen: dict[str, object] = {"sample_dims": samples} if grid.is_named else {}
+    if "bigpca" not in catalog.attrs and catalog.get(path):
+        chosen["variable"] = path
     schema = replace(
         schema,
         n_rows=int(np.prod([grid.sizes[dim] for dim in samples])),
@@ -53,6 +56,7 @@ def open_grid(catalog: Catalog, path: str, variable: Variable, reading: Reading)
         weighted=weights is not None,
         feature_weights=grid.feature_weights(reading.feature_weights, others, features),
         maskable=schema.maskable or grid.is_named,
+        chosen=chosen,
     )
     return SlabSource(
         variable.name,

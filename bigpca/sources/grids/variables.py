@@ -55,6 +55,10 @@ class Catalog:
             return reading.variable, found
         candidates = self._candidates(reading)
         names = shown([f"{p} ({' x '.join(map(str, v.shape))})" for p, v in candidates.items()])
+        if reading.variable is not None and "bigpca" in self.attrs and len(candidates) == 1:
+            raise UsageError(
+                f"variable does not apply to {self.name}, which holds only {names}. Leave it out."
+            )
         if reading.variable is not None:
             raise UsageError(
                 f"{self.name} has no variable {reading.variable!r}. "

@@ -36,6 +36,11 @@ class Roles:
         """The columns that every pass reads."""
         return self.features if self.weight is None else (*self.features, self.weight)
 
+    @property
+    def chosen(self) -> dict[str, Any]:
+        """For the schema, whose features do not name a list column."""
+        return {"columns": self.features} if self.listed else {}
+
 
 def is_id_name(column: str) -> bool:
     return _ID_NAME.fullmatch(column) is not None

@@ -1,6 +1,8 @@
 """Where a CSV file's table starts, what its columns are called, and what they hold."""
 
 import logging
+import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise, takewhile
@@ -14,8 +16,15 @@ from bigpca.sources.tables.numerals import are_codes, is_numeral, is_word, mostl
 # Enough rows to tell what a column is meant to hold.
 _JUDGED_ROWS = 100
 
-# Fewer numbers than this are often in rising order by chance.
+# Fewer numbers than this are often in order by chance, and fewer rows span too little.
 _TELLING_RUN = 5
+_TELLING_ROWS = 10
+
+# What a column of row labels is called, and a row is not.
+_LABEL_NAME = re.compile(
+    "(sample|subject|patient|specimen|gene|cell|station|site|well|label|name|date|time|year)s?",
+    re.IGNORECASE,
+)
 
 _log = logging.getLogger(__name__)
 
@@ -40,7 +49,8 @@ def find_heading(rows: list[Row], header: bool | None, table: str) -> Heading:
     start = next((i for i in range(len(rows)) if not _is_title(rows, i, used, numeric)), 0)
     first = _aligned(rows[start].cells, width, used) if rows else []
     if header is None and rows:
-        header = _are_names(first, body, numeric, f"{table}: row {rows[start].line + 1:,}")
+        rest = [row.cells for row in rows[start + 1 :] if len(row.cells) == width]
+        header = _are_names(first, body, rest, numeric, f"{table}: row {rows[start].line + 1:,}")
     if not header:
         # With no names below it, a sparse row may be data.
         start = next((i for i in range(start) if _may_be_data(rows[i], width, numeric)), start)
@@ -85,7 +95,9 @@ def _aligned(names: list[str], width: int, used: list[int]) -> list[str]:
     return ["", *names] if len(names) == width - 1 else names
 
 
-def _are_names(first: list[str], body: list[list[str]], numeric: list[int], place: str) -> bool:
+def _are_names(
+    first: list[str], body: list[list[str]], rest: list[list[str]], numeric: list[int], place: str
+) -> bool:
     """Whether the first row names the columns. Refuses to guess."""
     cells = [first[i] for i in numeric if i < len(first)]
     words, numbers = list(filter(is_word, cells)), list(filter(is_numeral, cells))
@@ -99,9 +111,16 @@ def _are_names(first: list[str], body: list[list[str]], numeric: list[int], plac
     counts = numbers == [str(i) for i in range(len(numbers))]
     if whole and counts and (fractions or corner):
         return True
-    rising = _rises(numbers) and not any(_rises([row[i] for i in numeric]) for row in body)
+    ordered = _is_run(numbers) and not any(_is_run([row[i] for i in numeric]) for row in body)
     labelled = corner or any(map(is_word, first))
-    if words or rising or (whole and (fractions or labelled)) or is_id_name(first[0]):
+    heads = is_id_name(first[0]) or _LABEL_NAME.fullmatch(first[0])
+    if (
+        words
+        or ordered
+        or (whole and (fractions or labelled))
+        or heads
+        or _is_apart(first, rest, numeric)
+    ):
         start = ", ".join(first[:4])
         detail = f", apart from {words[0]!r}," if words else ""
         raise DataError(
@@ -111,13 +130,30 @@ def _are_names(first: list[str], body: list[list[str]], numeric: list[int], plac
     return False
 
 
-def _rises(cells: Sequence[str]) -> bool:
-    """As years and wavelengths do."""
+def _value(cell: str) -> float:
     try:
-        numbers = [float(cell.replace(",", ".")) for cell in cells]
+        return float(cell.replace(",", "."))
     except ValueError:
-        return False
-    return len(numbers) >= _TELLING_RUN and all(a < b for a, b in pairwise(numbers))
+        return math.nan
+
+
+def _is_run(cells: Sequence[str]) -> bool:
+    """Whether these only rise or only fall, as years and wavenumbers do."""
+    steps = [b - a for a, b in pairwise(map(_value, cells))]
+    return len(cells) >= _TELLING_RUN and (all(s > 0 for s in steps) or all(s < 0 for s in steps))
+
+
+def _is_apart(first: list[str], rest: list[list[str]], numeric: list[int]) -> bool:
+    """Whether most of the first row's numbers lie far outside those below them."""
+
+    def is_far(i: int) -> bool:
+        below = [value for row in rest if not math.isnan(value := _value(row[i]))]
+        if len(below) < _TELLING_ROWS or i >= len(first):
+            return False
+        low, high = min(below), max(below)
+        return low < high and abs(_value(first[i]) - (low + high) / 2) > 1.5 * (high - low)
+
+    return 2 * sum(map(is_far, numeric)) > len(numeric)
 
 
 def _columns(

@@ -29,6 +29,8 @@ def pattern(mark: str) -> str:
 _SIGNS = r"[-+−(]?\s*(?:[$€£¥₹]|R\$|(?:USD|EUR|GBP|CHF)\s)?\s*"
 _UNITS = r"\s*(?:[$€£¥₹%)-]|\s(?:USD|EUR|GBP|CHF))?"
 _NUMERAL = re.compile(f"{_SIGNS}(?:{pattern('.')}|{pattern(',')}){_UNITS}|(?i:true|false)")
+# A measurement beyond an instrument's limits, which says nothing against a numeric column.
+_CENSORED = re.compile(r"(?i:n\.?d\.?|bdl|bl[oq]q?|<? ?lo[dq])|[<>≤≥]=? ?[0-9.,]+")
 _ZERO_LED = re.compile("0[0-9]+")
 
 
@@ -44,9 +46,13 @@ def is_word(cell: str) -> bool:
     return not is_gap(cell) and not is_numeral(cell)
 
 
+def _is_censored(cell: str) -> bool:
+    return _CENSORED.fullmatch(cell.strip()) is not None
+
+
 def mostly_numerals(cells: Iterable[str]) -> bool:
     """Whether a column is meant to be numeric, so that a word in it is a mistake."""
-    votes = [is_numeral(cell) for cell in cells if not is_gap(cell)]
+    votes = [is_numeral(cell) for cell in cells if not (is_gap(cell) or _is_censored(cell))]
     return 2 * sum(votes) >= len(votes)
 
 

@@ -18,11 +18,10 @@ from bigpca.sources.tables.columns import Roles, stray_cell
 from bigpca.sources.tables.dialect import Dialect
 from bigpca.sources.tables.footer import WHOLE_NUMBER
 from bigpca.sources.tables.heading import Heading
+from bigpca.sources.tables.tail import Tail
 
 # This many cells in their places mark a line inside quotes as a row of the table.
 _TELLING_CELLS = 20
-
-_SUMMARY = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 
 
 class RowParser:
@@ -40,7 +39,7 @@ class RowParser:
         """The ids that so far are all integers, spelled as integers print."""
 
     def batches(self, stream: Any, block_bytes: int) -> Iterator[Any]:
-        last = None
+        tail = Tail()
         for rows, cells in self._cells(stream, block_bytes):
             self._check_text(rows, cells)
             columns = {name: pc.utf8_trim_whitespace(cells[name]) for name in self._roles.ids}
@@ -54,11 +53,11 @@ class RowParser:
             if self._roles.weight is not None:
                 columns[self._roles.weight] = pa.array(values[:, d])
             yield pa.record_batch(columns)
-            last = rows[-1], [columns[name][-1].as_py() for name in self._roles.ids]
-        if last and (label := next(filter(_SUMMARY.fullmatch, last[1]), None)):
+            tail.add(rows, [columns[name] for name in self._roles.ids], values[:, :d])
+        if found := tail.summary():
             raise DataError(
-                f"{self._place(last[0])} is labelled {label!r}, so it seems to sum up the other "
-                "rows. Remove it, or relabel it if it is a sample."
+                f"{self._place(found[0])} {found[1]}, so it seems to sum up the other rows. "
+                "Remove it or, if it is a sample, relabel it or move it up."
             )
 
     def _cells(self, stream: Any, block_bytes: int) -> Iterator[tuple[Array, Any]]:

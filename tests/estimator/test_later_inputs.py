@@ -1,0 +1,97 @@
+"""What the fit chose by default binds later inputs, and labelled weights go by their labels."""
+
+import anndata
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+import zarr
+
+import bigpca
+from bigpca import PCA, DataError, UsageError, jobs
+from bigpca.settings import Options, Reading
+from bigpca.statistics.shelf import Shelf
+from tests.oracle import decaying
+
+X = decaying(40, 4)
+TABLE = pd.DataFrame(X, columns=list("abcd"))
+GRID = xr.DataArray(X.reshape(40, 2, 2), {"time": np.arange(40)}, ("time", "lat", "lon"))
+
+
+def test_another_variable_is_not_projected(tmp_path):
+    def saved(name, **variables):
+        xr.Dataset(variables).to_netcdf(tmp_path / name, engine="h5netcdf")
+        return tmp_path / name
+
+    pca = bigpca.run(saved("sst.nc", sst=GRID), tmp_path / "out.zarr", n_components=2)
+    both = saved("both.nc", rain=GRID**2, sst=GRID.transpose("lat", "lon", "time"))
+    jobs.convert(tmp_path / "sst.nc", copy := tmp_path / "copy.zarr", Reading(), Options())
+    for later in (both, copy, GRID, saved("day.nc", sst=GRID.rename(time="day"))):
+        np.testing.assert_allclose(pca.transform(later), pca.transform(X), atol=1e-12)
+    with pytest.raises(UsageError, match=r"no variable 'sst'.*rain"):
+        pca.transform_to(saved("rain.nc", rain=GRID), tmp_path / "wrong.zarr")
+
+
+def test_another_list_column_is_not_projected(tmp_path):
+    named, boxes = PCA(2).fit(TABLE), list(X**2)
+    listed = PCA(2).fit(pd.DataFrame({"text": list(X)}))
+    later = TABLE.assign(box=boxes, text=list(X))
+    for pca in (named, listed):
+        np.testing.assert_allclose(pca.transform(later), pca.transform(X), atol=1e-12)
+        with pytest.raises(UsageError, match="no column"):
+            pca.transform_to(later[["box"]], tmp_path / "wrong.zarr")
+
+
+def test_labelled_weights_in_another_order():
+    columns, rows = pd.Series([1, 2, 3, 4], list("abcd")), GRID.time % 3 + 1
+    found = PCA(2).fit(bigpca.open(TABLE, feature_weights=columns[::-1]))
+    expected = PCA(2).fit(bigpca.open(X, feature_weights=columns.values))
+    np.testing.assert_allclose(found.components_, expected.components_)
+    found = PCA(2).fit(
+        GRID, sample_weight=rows.sortby("time", ascending=False).roll(time=1, roll_coords=True)
+    )
+    np.testing.assert_allclose(found.mean_, np.average(X, 0, rows.values))
+    with pytest.raises(DataError, match="lacks 1"):
+        bigpca.open(TABLE, feature_weights=columns.rename({"a": "e"}))
+
+
+def test_no_column_of_obs_is_lost(tmp_path):
+    obs = pd.DataFrame({"cell": "T", "depth": np.arange(40)}, [f"c{i}" for i in range(40)])
+    bigpca.run(anndata.AnnData(X, obs), tmp_path / "o.zarr", n_components=2, id_columns=["depth"])
+    result = xr.open_zarr(tmp_path / "o.zarr")
+    assert (result.cell[1], result.cell_[1], result.depth[1]) == ("c1", "T", 1)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("wild", [-99999, 1e20])
+def test_a_wild_value_changes_no_other_rows_results(dtype, wild):
+    x = (decaying(6000, 60) + 20).astype(dtype)
+    pca, later = PCA(8).fit(x), x.copy()
+    later[0, 0] = wild
+    for results in (pca.transform, lambda rows: pca.diagnostics(rows).reconstruction_error):
+        np.testing.assert_array_equal(results(later)[1:], results(x)[1:])
+
+
+@pytest.mark.parametrize("solver", ["covariance_eigh", "randomized"])
+def test_rows_of_weight_zero_get_exact_scores(solver, tmp_path):
+    x = (decaying(6000, 600) + 1e4).astype("f4")
+    zarr.create_array(tmp_path / "x.zarr", data=x, chunks=(500, 600))
+    settings = {"n_components": 3, "svd_solver": solver, "sample_weight": np.arange(6000) >= 3000}
+    model = bigpca.run(tmp_path / "x.zarr", tmp_path / "o.zarr", **settings).model_
+    expected = (x - model.scaling.mean) @ model.components.T
+    np.testing.assert_allclose(xr.open_zarr(tmp_path / "o.zarr").scores, expected, atol=1e-4)
+
+
+def test_text_ids_are_read_again_and_not_kept(tmp_path, monkeypatch):
+    kept, shelve = [], Shelf._stacked
+    monkeypatch.setattr(
+        Shelf, "_stacked", lambda s, parts, end: shelve(s, kept.extend(parts) or parts, end)
+    )
+    table = (
+        pd.DataFrame(decaying(500, 40)).add_prefix("f").assign(url=[f"u{i}" for i in range(500)])
+    )
+    table.to_parquet(path := tmp_path / "t.parquet")
+    bigpca.run(path, tmp_path / "o.zarr", n_components=2, svd_solver="randomized")
+    assert kept
+    assert not any(tile.ids for tile in kept)
+    assert xr.open_zarr(tmp_path / "o.zarr").url.values.tolist() == table.url.tolist()
