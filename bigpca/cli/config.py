@@ -4,11 +4,12 @@ import os
 import re
 import tomllib
 from collections.abc import Collection
+from contextlib import suppress
 from datetime import date
 from pathlib import Path
 from typing import Any
 
-from bigpca.cli.flags import FIELDS
+from bigpca.cli.flags import FIELDS, takes_number
 from bigpca.errors import UsageError
 from bigpca.settings import refuse_unknown
 
@@ -39,7 +40,7 @@ def read_config(file: str, day: date, overridden: Collection[str]) -> dict[str, 
             raise UsageError("There is no setting 'k'. Its name here is 'n_components'.")
         refuse_unknown(table, [*FIELDS, *PLACES])
         return {
-            key: _paths(key, value, folder, day) if key in _PATHS else _filled(key, value, day)
+            key: _paths(key, value, folder, day) if key in _PATHS else _setting(key, value, day)
             for key, value in table.items()
             if key not in overridden
         }
@@ -56,6 +57,15 @@ def _paths(key: str, value: Any, folder: str, day: date) -> Any:
         raise UsageError(f"{key} is not valid: give a path or a URL, in quotes.")
     path = _filled(key, value, day, _IN_PATHS)
     return path if "://" in path else os.path.join(folder, os.path.expanduser(path))
+
+
+def _setting(key: str, value: Any, day: date) -> Any:
+    """A variable is text, which may spell a number or a truth value."""
+    filled = _filled(key, value, day)
+    if filled != value and takes_number(key):
+        with suppress(tomllib.TOMLDecodeError):
+            return tomllib.loads(f"value = {filled}")["value"]
+    return filled
 
 
 def _filled(key: str, value: Any, day: date, pattern: re.Pattern[str] = _IN_TEXT) -> Any:

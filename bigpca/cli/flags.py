@@ -60,6 +60,12 @@ def flag(name: str, meaning: str | None = None) -> click.Option:
     return click.Option([*names, name], help=meaning, default=None, **how)
 
 
+def takes_number(name: str) -> bool:
+    """Whether the setting may be a number or a truth value."""
+    kinds = inspect.IntType, inspect.FloatType, inspect.BoolType
+    return any(isinstance(kind, kinds) for kind in _alternatives(FIELDS[name].type))
+
+
 def _alternatives(kind: inspect.Type) -> list[inspect.Type]:
     """The types that a value may have, None apart."""
     if isinstance(kind, inspect.Metadata):

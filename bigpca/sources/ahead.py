@@ -1,7 +1,7 @@
 """Reading ahead on other threads, so that waiting and decoding overlap the arithmetic."""
 
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
@@ -38,7 +38,7 @@ def side_by_side(
     return list(prefetch(work, items, _METADATA_THREADS))
 
 
-def one_ahead(items: Iterator[T]) -> Iterator[T]:
+def one_ahead(items: Iterator[T]) -> Generator[T]:
     """The same items, each made while the one before is in use."""
     with ThreadPoolExecutor(1, "bigpca-ahead") as pool:
         coming = pool.submit(next, items, None)

@@ -94,3 +94,9 @@ def test_nightly_s3_job(bigpca, s3, monkeypatch):
     assert (summary["dropped"], len(summary["drift"]["angles"])) == (1, 8)
     variance = array(s3 / "pca/2027-01-31.zarr", "explained_variance")
     np.testing.assert_allclose(variance, truth(x[1:], standardize=True).values[:8])
+
+
+def test_a_variable_can_give_a_number(bigpca, monkeypatch):
+    monkeypatch.setenv("MEMORY", "2GB")
+    Path("job.toml").write_text('n_components = "${K:-2}"\nmemory = "${MEMORY}"\n')
+    assert bigpca("run x.zarr out.zarr --config job.toml --json").json["n_components"] == 2

@@ -215,9 +215,11 @@ def test_a_persisted_array_is_not_computed_again(tmp_path):
 
 
 def test_passes_from_several_threads_keep_their_own_progress(store):
+    source = in_many_tasks(store, 20)
+
     def ticked(_):
         watcher = Watcher()
-        Engine(in_many_tasks(store, 20), 0.5, progress=watcher).reduce(Each(count_rows), "")
+        Engine(source, 0.5, progress=watcher).reduce(Each(count_rows), "")
         return sum(watcher.ticks[0])
 
     with ThreadPoolExecutor(3) as pool:

@@ -1,7 +1,8 @@
 """CSV and TSV files, parsed once into temporary Parquet files that every pass then reads."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Generator
+from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
@@ -76,12 +77,12 @@ class _File:
 
     def parse(self, roles: Roles, decimal: str | None, copy: Location) -> RowParser:
         parser = RowParser(str(self.location), self.dialect, self.heading, roles, decimal)
-        batches = self._batches(parser)
-        first = next(batches)
-        write_batches(chain([first], batches), first.schema, copy, _GROUP_BYTES, roles.ids)
+        with closing(self._batches(parser)) as batches:
+            first = next(batches)
+            write_batches(chain([first], batches), first.schema, copy, _GROUP_BYTES, roles.ids)
         return parser
 
-    def _batches(self, parser: RowParser) -> Iterator[Any]:
+    def _batches(self, parser: RowParser) -> Generator[Any]:
         with open_text(self.location) as stream:
             yield from parser.batches(stream, self.block_bytes)
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +13,7 @@ import pyarrow.csv
 
 from bigpca.errors import DataError
 from bigpca.schema import Array
+from bigpca.sources.ahead import one_ahead
 from bigpca.sources.tables.arrow import to_numpy
 from bigpca.sources.tables.cells import NumberParser, UnreadableCell
 from bigpca.sources.tables.columns import Roles, stray_cell
@@ -39,8 +41,13 @@ class RowParser:
         """The ids that so far are all integers, spelled as integers print."""
 
     def batches(self, stream: Any, block_bytes: int) -> Iterator[Any]:
+        """One thread splits the text, while another parses the numbers."""
+        with closing(one_ahead(self._cells(stream, block_bytes))) as split:
+            yield from self._parsed(split)
+
+    def _parsed(self, split: Iterator[tuple[Array, Any]]) -> Iterator[Any]:
         tail = Tail()
-        for rows, cells in self._cells(stream, block_bytes):
+        for rows, cells in split:
             self._check_text(rows, cells)
             columns = {name: pc.utf8_trim_whitespace(cells[name]) for name in self._roles.ids}
             for name in tuple(self.whole_ids):
