@@ -16,11 +16,15 @@ from queue import SimpleQueue
 # What the first task would otherwise stop to import.
 _PRELOADED = ("bigpca.engine.visit", "bigpca.model.projection", "bigpca.sources.formats.zarr")
 
+_CLEANING_SECONDS = 2
+
 
 def _follow_parent(folder: str, lines: SimpleQueue[str]) -> None:
     for line in sys.stdin:
         lines.put(line.strip())
-    shutil.rmtree(folder, ignore_errors=True)
+    # Workers that are closing may still be making lock files in it.
+    for _ in range(3):
+        shutil.rmtree(folder, ignore_errors=True)
     os._exit(0)
 
 
@@ -44,7 +48,8 @@ async def _serve(address: str, folder: str, limit: int) -> None:
 
 def main(folder: str, limit: str) -> None:
     lines: SimpleQueue[str] = SimpleQueue()
-    threading.Thread(target=_follow_parent, args=(folder, lines)).start()
+    follower = threading.Thread(target=_follow_parent, args=(folder, lines))
+    follower.start()
     # Errors reach the driver, which reports them once.
     logging.disable()
     try:
@@ -53,6 +58,8 @@ def main(folder: str, limit: str) -> None:
         asyncio.run(_serve(lines.get(), folder, int(limit)))
     except BaseException:
         sys.excepthook(*sys.exc_info())
+    # If the worker ended because the parent died, the folder is still being deleted.
+    follower.join(_CLEANING_SECONDS)
     os._exit(1)
 
 

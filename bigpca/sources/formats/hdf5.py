@@ -100,9 +100,16 @@ def _place_of(dataset: Any) -> Location:
 
 
 def load(data: Any, reading: Reading) -> Source:
-    if not isinstance(data, Location):
-        refuse_unused(reading, tuple(set(FORMATS["hdf5"].options) - {"variable"}), "a dataset")
-        data, reading = _place_of(data), replace(reading, variable=data.name.lstrip("/"))
+    if isinstance(data, Location):
+        return _from_file(data, reading)
+    refuse_unused(reading, tuple(set(FORMATS["hdf5"].options) - {"variable"}), "a dataset")
+    source = _from_file(_place_of(data), replace(reading, variable=data.name.lstrip("/")))
+    # No other process can open a file that this one may write to.
+    source.in_memory = data.file.mode != "r"
+    return source
+
+
+def _from_file(data: Location, reading: Reading) -> Source:
     tree = Hdf5Tree(data)
     with tree.open() as file, tree.explaining("the file"):
         get, paths = partial(_variable, tree, file, reading), partial(_paths, file)
