@@ -24,8 +24,8 @@ from bigpca.storage.location import Location
 from bigpca.storage.parallel import for_each
 from bigpca.storage.remote import CONNECTIONS
 
-# Enough under way to hide 30 ms of latency at 1 GB/s.
-_PREFETCH_BYTES = 32 * 2**20
+# Enough under way to hide 30 ms of latency, and the transfer itself, at 1 GB/s.
+_PREFETCH_BYTES = 64 * 2**20
 _URL_RATE = 1e8
 
 # Shards that one band crosses, as a rule. Beyond this an index is only read again.
