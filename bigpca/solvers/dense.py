@@ -8,6 +8,9 @@ from bigpca.solvers.accuracy import EPS
 # From this size, finding only the leading eigenvectors repays the import of SciPy.
 _PARTIAL_FROM = 1300
 
+# Measured: SciPy brings a BLAS of its own, whose threads must start.
+_PARTIAL_SECONDS = 0.2
+
 # Columns whose norms differ by more than this need Jacobi's method to resolve the small ones.
 _GRADED = 1e3
 
@@ -18,7 +21,7 @@ def _leading(size: int, k: int | None) -> int | None:
 
 
 def eigh_seconds(size: int, k: int | None) -> float:
-    return size**3 * (1.3e-10 if _leading(size, k) is None else 5e-11)
+    return size**3 * 1.3e-10 if _leading(size, k) is None else size**3 * 5e-11 + _PARTIAL_SECONDS
 
 
 def eigh_bytes(size: int, k: int | None) -> int:
