@@ -25,6 +25,7 @@ HEADLINE = [
     Case("square", SQUARE, USUAL),
     Case("square-512MB", SQUARE, ("bigpca-cli",), settings=BUDGET),
     Case("genotypes", GENOTYPES, (*USUAL, "bigpca-cli")),
+    Case("genotypes-400MB", GENOTYPES, ("bigpca-cli",), settings={"memory": "400MB"}),
     Case("cells", CELLS, (*USUAL, "scanpy")),
     Case("wide-cells", WIDE_CELLS, USUAL),
     Case("climate", CLIMATE, (*USUAL, "xeofs")),
