@@ -54,7 +54,8 @@ class Input:
         )
         self._data, self._usual = data if place is None else place, usual or Reading()
         self._source: Source | None = None
-        self.given = self.reading = reading
+        self.given = reading
+        self.reading = reading
         """Once the data is open, the options that it was opened with."""
         self.identity: Any = None
         """With the fingerprint, all that decides the values. An object has none: it may be any

@@ -63,17 +63,29 @@ class Group:
         **options: Any,
     ) -> Target:
         """Create an array that is chunked along its first dimension alone, by `rows`."""
-        target = _target(self.location / name, shape, rows, dtype, dims, options)
-        self._members[name] = target
+        target = self._member(name, shape, rows, dtype, dims, options)
         target.create()
         return target
+
+    def _member(
+        self,
+        name: str,
+        shape: tuple[int, ...],
+        rows: int,
+        dtype: np.dtype[Any],
+        dims: tuple[str, ...],
+        options: Mapping[str, Any],
+    ) -> Target:
+        chunks = (rows, *(max(size, 1) for size in shape[1:]))
+        target = Target(self.location / name, shape, chunks, np.dtype(dtype), dims)
+        self._members[name] = replace(target, **options)
+        return self._members[name]
 
     def add(self, name: str, values: Array, dims: tuple[str, ...], **options: Any) -> None:
         """Write a whole array, by the time that the group is closed."""
         row_bytes = max(1, math.prod(values.shape[1:]) * values.itemsize)
         rows = max(1, min(_CHUNK_BYTES // row_bytes, len(values)))
-        target = _target(self.location / name, values.shape, rows, values.dtype, dims, options)
-        self._members[name] = target
+        target = self._member(name, values.shape, rows, values.dtype, dims, options)
         writes: list[Callable[[], object]] = [target.create]
         for index, start in enumerate(range(0, len(values), rows)):
             writes.append(partial(target.write_band, index, values[start : start + rows]))
@@ -112,15 +124,3 @@ class Group:
             },
         }
         (self.location / "zarr.json").write(json.dumps(metadata, allow_nan=False).encode())
-
-
-def _target(
-    place: Location,
-    shape: tuple[int, ...],
-    rows: int,
-    dtype: np.dtype[Any],
-    dims: tuple[str, ...],
-    options: Mapping[str, Any],
-) -> Target:
-    chunks = (rows, *(max(size, 1) for size in shape[1:]))
-    return replace(Target(place, shape, chunks, np.dtype(dtype), dims), **options)

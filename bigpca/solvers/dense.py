@@ -8,7 +8,7 @@ from bigpca.solvers.accuracy import EPS
 # From this size, finding only the leading eigenvectors repays the import of SciPy.
 _PARTIAL_FROM = 1300
 
-# Measured: SciPy brings a BLAS of its own, whose threads must start.
+# Fitted to the benchmarks, in which small partial solves took longer than their size explains.
 _PARTIAL_SECONDS = 0.2
 
 # Columns whose norms differ by more than this need Jacobi's method to resolve the small ones.

@@ -145,10 +145,10 @@ def measurements(variable: Variable) -> Reader:
 
 
 def _within(name: str, source: str, low: float, high: float, values: Array) -> Array:
+    if not values.size:
+        return values
     slack = _VALID_SLACK * np.nan_to_num(np.fmax(abs(low), abs(high)))
-    for found in (
-        (np.fmin.reduce(values, None), np.fmax.reduce(values, None)) if values.size else ()
-    ):
+    for found in (np.fmin.reduce(values, None), np.fmax.reduce(values, None)):
         if found < low - slack or found > high + slack:
             raise DataError(
                 f"{name} holds {found:g}, outside its {source}. Mark gaps with _FillValue, or "

@@ -114,13 +114,8 @@ def _are_names(
     ordered = _is_run(numbers) and not any(_is_run([row[i] for i in numeric]) for row in body)
     labelled = corner or any(map(is_word, first))
     heads = is_id_name(first[0]) or _LABEL_NAME.fullmatch(first[0])
-    if (
-        words
-        or ordered
-        or (whole and (fractions or labelled))
-        or heads
-        or _is_apart(first, rest, numeric)
-    ):
+    like_codes = whole and (fractions or labelled)
+    if words or ordered or like_codes or heads or _is_apart(first, rest, numeric):
         start = ", ".join(first[:4])
         detail = f", apart from {words[0]!r}," if words else ""
         raise DataError(
