@@ -49,6 +49,7 @@ def load(tmp_path):
         "sep=;\nname;a;b\nx;1.234,5;-2\n;;\ny;0,25;3\nz;7;4,5\n",
         "name;a;b\nx;1\u202f234,5;−2\ny;0,25;+3\nz;7;45e-1\n",
         '"name","a","b"\n"x","1,234.5","-2"\n"y",".25","3"\n"z","7","4.5"\n',
+        "'name','a','b'\n'x','1234.5',-2\n'y',.25,3\n'z',7,4.5\n",
         'name,a,b\nx,"1234,5",-2\ny,"0,25",3\nz,7,"4,5"\n',
     ],
 )
@@ -116,11 +117,14 @@ def test_gaps_truths_weights_and_ids(load):
         (LONG + '1,2,"x\n3,4,y\n', "row 40,002, column 'name' opens a quote"),
         (LONG.replace("\n", ",\n") + "1,2,x,9\n", "row 40,002 has a value in column 4"),
         (LONG.encode() + "1,2,é\n".encode("latin-1"), "not UTF-8"),
+        (LONG.encode() + "1,é,x\n".encode("latin-1"), "not UTF-8"),
+        (LONG.encode() + "é,1,x\n".encode("latin-1"), "not UTF-8"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
         ("a,b\n1,2\n3,4,5\n6,7,8\n9,1,1\n", "row 2 .* has 2 cells"),
         ("a,b\n1,2\n#3,4\n5,6\n", "row 3, column 'a' is '#3'"),
         ("a,b\n$1,2\n$3,4\n", r"row 2, column 'a' is '\$1'"),
-        ("a,b\ncm,kg\n1,2\n3,4\n", "row 2, column 'a' is 'cm'"),
+        ("a,b\ncm,kg\n1,2\n3,4\n", "row 2, column 'a' is 'cm'.*units"),
+        ("name,a,b\n\n,-,-\nx,1,2\ny,3,4\n", "row 3, column 'a' is '-'.*units"),
         ("oops,2,3\n4,5,6\n7,8,9\n", "'oops'.*--header"),
         ("x,1,2\ny,1.5,2.5\nz,3.5,1.5\n", "--header"),
         (CLEAN + "Total,1241.75,5.5\n", "row 5 is labelled 'Total'"),
@@ -133,6 +137,28 @@ def test_gaps_truths_weights_and_ids(load):
 def test_a_fault_is_named(load, text, message):
     with pytest.raises(DataError, match=message):
         load(text)
+
+
+@pytest.mark.parametrize(
+    "text", ["name,a,b\nx,-,-\ny,1,2\n", "a,b\nNA,NA\n1,2\n", "a,b\n-,-\n1,-\n3,4\n"]
+)
+def test_a_first_row_of_gaps_is_not_taken_for_units(load, text):
+    assert np.isnan(read(load(text)).values[0]).all()
+
+
+def test_a_mark_that_first_appears_late_is_found(load):
+    values = read(load("a;b\n" + "1000000;2\n" * 150_000 + "3,5;4\n")).values
+    assert_array_equal(values[-2:], [[1e6, 2], [3.5, 4]])
+
+
+def test_a_copy_of_several_bands_keeps_ids_and_weights_with_their_rows(load):
+    n = 400_000
+    text = "id,a,b,w\n" + "".join(f"{i},{i}.5,2,{i}\n" for i in range(n))
+    source = load(text, sample_weight="w")
+    rows = read(source)
+    assert source.layout.n_bands > 1
+    for column in (rows.ids["id"], rows.values[:, 0] - 0.5, rows.weights):
+        assert_array_equal(column, np.arange(n))
 
 
 def test_an_ambiguous_mark_needs_the_option(load):

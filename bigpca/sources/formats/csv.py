@@ -1,26 +1,22 @@
-"""CSV and TSV files, parsed once into temporary Parquet files that every pass then reads."""
+"""CSV and TSV files, parsed once into a temporary copy that every pass then reads."""
 
 import io
-from collections.abc import Generator
 from contextlib import closing
-from dataclasses import dataclass, replace
-from itertools import chain
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
 from bigpca.errors import DataError
-from bigpca.schema import Features, shown
+from bigpca.schema import Features, Id, Schema, shown
 from bigpca.settings import Reading
 from bigpca.sources.base import Source
 from bigpca.sources.files import is_glob
-from bigpca.sources.formats.parquet import ParquetSource
-from bigpca.sources.tables.arrow import TEXT, write_batches
+from bigpca.sources.tables.arrow import TEXT
 from bigpca.sources.tables.columns import Kind, Roles, assign_roles, named_numeric
 from bigpca.sources.tables.dialect import Dialect, detect_dialect
-from bigpca.sources.tables.footer import read_footer
 from bigpca.sources.tables.heading import Heading, find_heading
 from bigpca.sources.tables.listing import list_files
+from bigpca.sources.tables.parsed import Band, ParsedSource, write_copy
 from bigpca.sources.tables.rows import RowParser
 from bigpca.sources.tables.streams import open_text
 from bigpca.storage.location import Location
@@ -34,12 +30,6 @@ _SAMPLE_LINES = 30
 _TEXT_BLOCK_BYTES = 2**20
 _LINES_PER_BLOCK = 8
 
-# Row groups are the bands: enough of them to share out, and few enough for a small footer.
-_GROUP_BYTES = 8 * 2**20
-
-# Measured: Arrow with its text kernels, pandas (which they import) and DuckDB.
-_LIBRARY_BYTES = 260 * 2**20
-
 
 def _sample(location: Location) -> list[str]:
     with open_text(location) as stream:
@@ -49,12 +39,6 @@ def _sample(location: Location) -> list[str]:
     if any("\0" in line for line in lines):
         raise DataError(f"{location} holds NUL bytes. Save it as text with the UTF-8 encoding.")
     return lines
-
-
-class CsvSource(ParquetSource):
-    """The parsed copy, which lasts as long as this object."""
-
-    scratch: Scratch
 
 
 @dataclass(frozen=True)
@@ -75,16 +59,13 @@ class _File:
         block_bytes = max(_TEXT_BLOCK_BYTES, _LINES_PER_BLOCK * max(map(len, lines)))
         return cls(location, dialect, heading, block_bytes)
 
-    def parse(self, roles: Roles, decimal: str | None, copy: Location) -> RowParser:
+    def parse(
+        self, roles: Roles, decimal: str | None, copy: Location
+    ) -> tuple[list[Band], set[str]]:
+        """The bands of the copy, and the ids that are integers."""
         parser = RowParser(str(self.location), self.dialect, self.heading, roles, decimal)
-        with closing(self._batches(parser)) as batches:
-            first = next(batches)
-            write_batches(chain([first], batches), first.schema, copy, _GROUP_BYTES, roles.ids)
-        return parser
-
-    def _batches(self, parser: RowParser) -> Generator[Any]:
-        with open_text(self.location) as stream:
-            yield from parser.batches(stream, self.block_bytes)
+        with closing(parser.blocks(self.location, self.block_bytes)) as blocks:
+            return write_copy(blocks, copy, len(roles.features)), parser.whole_ids
 
 
 def _kinds(files: list[_File], reading: Reading) -> dict[str, Kind]:
@@ -105,19 +86,24 @@ def load(data: Location, reading: Reading) -> Source:
     files = [_File.of(reading, place) for place in places]
     roles = assign_roles(_kinds(files, reading), reading, str(data))
     scratch = Scratch()
-    copies = {scratch.folder / f"{i}.parquet": file for i, file in enumerate(files)}
     try:
-        parsers = [file.parse(roles, reading.decimal, copy) for copy, file in copies.items()]
+        copies = [
+            file.parse(roles, reading.decimal, scratch.folder / f"{i}.arrow")
+            for i, file in enumerate(files)
+        ]
     except BaseException:
         scratch.close()
         raise
-    whole = set.intersection(*(parser.whole_ids for parser in parsers))
-    ids = {name: np.dtype(np.int64) if name in whole else TEXT for name in roles.ids}
-    footers = [read_footer(copy, {}) for copy in copies]
-    source = CsvSource(str(data), footers, parsers[0].stored, ids)
-    source.scratch, source.files = scratch, places
-    source.layout = replace(source.layout, library_bytes=_LIBRARY_BYTES)
-    source.schema = replace(source.schema, chosen=roles.chosen)
-    if files[0].heading.named:
-        source.schema = replace(source.schema, features=Features.named(roles.features))
+    bands = [band for its_bands, _ in copies for band in its_bands]
+    whole = set.intersection(*(whole_ids for _, whole_ids in copies))
+    named = files[0].heading.named
+    schema = Schema(
+        sum(band.rows for band in bands),
+        Features.named(roles.features) if named else Features.unnamed(len(roles.features)),
+        np.dtype(np.float64),
+        ids={name: Id(np.dtype(np.int64) if name in whole else TEXT) for name in roles.ids},
+        weighted=roles.weight is not None,
+    )
+    source = ParsedSource(str(data), schema, bands, scratch)
+    source.files = places
     return source

@@ -6,7 +6,7 @@ longer than many jobs.
 
 import json
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -91,7 +91,7 @@ def write_batches(
     """
     with (
         target.guard(),
-        _create(target) as file,
+        create(target) as file,
         pq.ParquetWriter(
             file,
             schema,
@@ -101,18 +101,24 @@ def write_batches(
             write_page_checksum=True,
         ) as writer,
     ):
-        group, size = [], 0
-        for batch in batches:
-            group.append(batch)
-            size += batch.get_total_buffer_size()
-            if size >= group_bytes:
-                writer.write_table(pa.Table.from_batches(group))
-                group, size = [], 0
-        if group:
+        for group in grouped(batches, group_bytes):
             writer.write_table(pa.Table.from_batches(group))
 
 
-def _create(target: Location) -> Any:
+def grouped(batches: Iterable[Any], group_bytes: int) -> Iterator[list[Any]]:
+    """Consecutive batches that together reach `group_bytes`, and then the rest."""
+    group, size = [], 0
+    for batch in batches:
+        group.append(batch)
+        size += batch.get_total_buffer_size()
+        if size >= group_bytes:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
+
+
+def create(target: Location) -> Any:
     if not target.is_local:
         return target.fs.open(target.path, "wb")
     os.makedirs(target.parent.url, exist_ok=True)

@@ -21,14 +21,15 @@ class NumberParser:
     def __init__(self, mark: str | None, delimiter: str) -> None:
         self.mark, self._delimiter = mark, delimiter
 
-    def __call__(self, cells: Any) -> Any:
-        """Float64 values, null for a gap."""
-        self.mark = self.mark or self._decimal_mark(pc.utf8_trim_whitespace(cells))
+    def __call__(self, columns: Any) -> Any:
+        """From a chunked array of bytes to an array of float64 values, with null for a gap."""
+        if self.mark is None and _have_marks(columns):
+            self.mark = self._decimal_mark(_trimmed(columns))
         mark = self.mark or "."
         try:
-            return _plain_numbers(cells, mark)
+            return _plain_numbers(columns, mark).combine_chunks()
         except pa.ArrowInvalid:
-            cells = pc.utf8_trim_whitespace(cells)
+            cells = _trimmed(columns)
         lower = pc.ascii_lower(cells)
         cells = pc.if_else(pc.is_in(lower, pa.array(GAPS)), None, lower)
         try:
@@ -48,6 +49,16 @@ class NumberParser:
         if self._delimiter in ", " and not pc.match_substring(cells, ",").true_count:
             return "."
         raise UnreadableCell(pc.index(either, True).as_py(), ambiguous=True)
+
+
+def _have_marks(columns: Any) -> bool:
+    """A quick look for a point or a comma, which spares a file of integers the patterns."""
+    text = b"".join(column.buffers()[2] for column in columns.chunks)
+    return b"." in text or b"," in text
+
+
+def _trimmed(columns: Any) -> Any:
+    return pc.utf8_trim_whitespace(columns.combine_chunks().cast(pa.string()))
 
 
 def _matches(cells: Any, regex: str) -> Any:

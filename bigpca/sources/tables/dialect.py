@@ -5,11 +5,10 @@ import io
 import tempfile
 from collections import Counter
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
-import duckdb
-
-from bigpca.errors import UsageError
+from bigpca.errors import UsageError, require
 from bigpca.sources.tables.numerals import is_numeral
 
 _OFFLINE: dict[str, str | bool | int | float | list[str]] = {
@@ -71,26 +70,33 @@ def usual_width(rows: list[Row]) -> int:
 
 
 def detect_dialect(text: str, delimiter: str | None) -> Dialect:
-    """DuckDB's choice, unless another one finds more numbers.
+    """The dialect that finds the most numbers. DuckDB proposes quotes, and settles a tie.
 
-    DuckDB looks only for rows of equal width, so it splits `1,5;2,5` at the commas.
+    It looks only for rows of equal width, so alone it would split `1,5;2,5` at the commas.
     """
     if len(text) > _JUDGED_CHARACTERS:
         start = text.rfind("\n", 0, len(text) - _JUDGED_CHARACTERS) + 1
         text = text[start:] if '"' not in text else text
-    sniffed = _sniff(text)
     if delimiter is None:
-        delimiters = [sniffed.delimiter, ",", ";", "\t", "|", " "]
+        delimiters = [",", ";", "\t", "|", " "]
     else:
         delimiters = [_SPELLED.get(delimiter, delimiter)]
         if len(delimiters[0].encode()) != 1 or delimiter in '"\r\n':
             raise UsageError(f"delimiter is {delimiter!r}. Give one ASCII character, or tab.")
-    rivals = dict.fromkeys(
+    score = cache(lambda dialect: _numeric_characters(dialect.rows(text)))
+    if "'" not in text and "\\" not in text:
+        best, *rest = sorted(map(Dialect, delimiters), key=score, reverse=True)
+        if all(score(other) < score(best) for other in rest):
+            return best
+    sniffed = _sniff(text)
+    if delimiter is None:
+        delimiters.insert(0, sniffed.delimiter)
+    rivals = (
         replace(sniffed, delimiter=each, quote=quote)
         for each in delimiters
         for quote in ('"', sniffed.quote)
     )
-    return max(rivals, key=lambda dialect: _numeric_characters(dialect.rows(text)))
+    return max(rivals, key=score)
 
 
 def _numeric_characters(rows: list[Row]) -> int:
@@ -100,6 +106,7 @@ def _numeric_characters(rows: list[Row]) -> int:
 
 
 def _sniff(text: str) -> Dialect:
+    duckdb = require("duckdb", "csv")
     with tempfile.TemporaryDirectory() as folder, duckdb.connect(config=_OFFLINE) as database:
         sample = Path(folder, "sample.csv")
         sample.write_text(text, encoding="utf-8")

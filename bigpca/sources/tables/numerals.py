@@ -1,11 +1,13 @@
 """How people write numbers and gaps. The patterns suit both `re` and Arrow's RE2."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection
 
-GAPS = frozenset(
+DASHES = frozenset({"-", "--", "–", "—"})
+
+GAPS = DASHES.union(
     {"", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "null", "none", "\\n"}
-    | {"-", "--", "–", "—", ".", "?"}
+    | {".", "?"}
 )
 """In lower case."""
 
@@ -50,15 +52,17 @@ def _is_censored(cell: str) -> bool:
     return _CENSORED.fullmatch(cell.strip()) is not None
 
 
-def mostly_numerals(cells: Iterable[str]) -> bool:
+def mostly_numerals(cells: Collection[str]) -> bool:
     """Whether a column is meant to be numeric, so that a word in it is a mistake."""
-    votes = [is_numeral(cell) for cell in cells if not (is_gap(cell) or _is_censored(cell))]
-    return 2 * sum(votes) >= len(votes)
+    others = [cell for cell in cells if not is_numeral(cell)]
+    words = sum(not (is_gap(cell) or _is_censored(cell)) for cell in others)
+    return len(cells) - len(others) >= words
 
 
-def are_codes(cells: Iterable[str]) -> bool:
+def are_codes(cells: Collection[str]) -> bool:
     """Whether these are digits that keep leading zeros, as postal codes do."""
+    if not (led := sum(_ZERO_LED.fullmatch(cell.strip()) is not None for cell in cells)):
+        return False
     filled = [cell.strip() for cell in cells if not is_gap(cell)]
-    led = sum(_ZERO_LED.fullmatch(cell) is not None for cell in filled)
     alike = len(set(map(len, filled))) == 1 or 2 * led > len(filled)
-    return led > 0 and alike and all(map(str.isalnum, filled))
+    return alike and all(map(str.isalnum, filled))

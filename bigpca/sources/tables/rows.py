@@ -1,9 +1,9 @@
 """The rows of a CSV file, parsed and checked."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing
-from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -14,20 +14,23 @@ import pyarrow.csv
 from bigpca.errors import DataError
 from bigpca.schema import Array
 from bigpca.sources.ahead import one_ahead
+from bigpca.sources.base import Block
 from bigpca.sources.tables.arrow import to_numpy
 from bigpca.sources.tables.cells import NumberParser, UnreadableCell
 from bigpca.sources.tables.columns import Roles, stray_cell
 from bigpca.sources.tables.dialect import Dialect
 from bigpca.sources.tables.footer import WHOLE_NUMBER
 from bigpca.sources.tables.heading import Heading
+from bigpca.sources.tables.streams import open_text
 from bigpca.sources.tables.tail import Tail
+from bigpca.storage.location import Location
 
 # This many cells in their places mark a line inside quotes as a row of the table.
 _TELLING_CELLS = 20
 
 
 class RowParser:
-    """Turns the text into batches that hold the features as one list, the weight and the ids."""
+    """Turns the text into blocks, whose ids are Arrow columns of text."""
 
     def __init__(
         self, table: str, dialect: Dialect, heading: Heading, roles: Roles, mark: str | None
@@ -36,31 +39,30 @@ class RowParser:
         self._numbers = NumberParser(mark, dialect.delimiter)
         self._blank_rows: list[int] = []
         self._ragged: Any = None
-        self.stored = replace(roles, features=roles.features[:1], listed=True)
         self.whole_ids = set(roles.ids)
         """The ids that so far are all integers, spelled as integers print."""
 
-    def batches(self, stream: Any, block_bytes: int) -> Iterator[Any]:
-        """One thread splits the text, while another parses the numbers."""
-        with closing(one_ahead(self._cells(stream, block_bytes))) as split:
-            yield from self._parsed(split)
+    def blocks(self, file: Location, block_bytes: int) -> Generator[Block]:
+        """One thread splits the text and another parses the numbers, ahead of the caller."""
+        self._check_units()
+        with (
+            open_text(file) as stream,
+            closing(one_ahead(self._cells(stream, block_bytes))) as split,
+        ):
+            yield from one_ahead(self._parsed(split))
 
-    def _parsed(self, split: Iterator[tuple[Array, Any]]) -> Iterator[Any]:
-        tail = Tail()
+    def _parsed(self, split: Iterator[tuple[Array, Any]]) -> Iterator[Block]:
+        tail, d = Tail(), len(self._roles.features)
         for rows, cells in split:
             self._check_text(rows, cells)
             columns = {name: pc.utf8_trim_whitespace(cells[name]) for name in self._roles.ids}
             for name in tuple(self.whole_ids):
                 if pc.match_substring_regex(columns[name], f"^(?:{WHOLE_NUMBER})$").false_count:
                     self.whole_ids.remove(name)
-            values = self._matrix(rows, cells)
-            d = len(self._roles.features)
-            entries = pa.array(values[:, :d].ravel())
-            columns[self.stored.features[0]] = pa.FixedSizeListArray.from_arrays(entries, d)
-            if self._roles.weight is not None:
-                columns[self._roles.weight] = pa.array(values[:, d])
-            yield pa.record_batch(columns)
-            tail.add(rows, [columns[name] for name in self._roles.ids], values[:, :d])
+            numbers = self._matrix(rows, cells)
+            values = np.ascontiguousarray(numbers[:, :d])
+            tail.add(rows, list(columns.values()), values)
+            yield Block(values, None if self._roles.weight is None else numbers[:, d], columns)
         if found := tail.summary():
             raise DataError(
                 f"{self._place(found[0])} {found[1]}, so it seems to sum up the other rows. "
@@ -81,7 +83,9 @@ class RowParser:
             ignore_empty_lines=False,
             invalid_row_handler=self._on_ragged,
         )
-        as_text = pa.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()))
+        # A cell that parses as a number is valid UTF-8, so only the others are checked for that.
+        types = dict.fromkeys(names, pa.string()) | dict.fromkeys(self._roles.numeric, pa.binary())
+        as_text = pa.csv.ConvertOptions(column_types=types)
         try:
             with pa.csv.open_csv(stream, reading, parsing, as_text) as reader:
                 for cells in reader:
@@ -114,12 +118,12 @@ class RowParser:
 
     def _matrix(self, rows: Array, cells: Any) -> Array:
         names = self._roles.numeric
-        joined = pa.concat_arrays(cells.select(names).columns)
+        joined = pa.chunked_array(cells.select(names).columns)
         try:
             values = to_numpy(self._numbers(joined), np.dtype(np.float64))
         except UnreadableCell as error:
             column, row = divmod(error.position, len(cells))
-            place, cell = self._place(rows[row]), joined[error.position].as_py()
+            place, cell = self._place(rows[row]), joined[error.position].as_py().decode()
             if error.ambiguous:
                 raise DataError(
                     f"{place}, column {names[column]!r} is {cell!r}, which could have decimals "
@@ -129,13 +133,22 @@ class RowParser:
             raise stray_cell(place, names[column], cell, remedy) from None
         return values.reshape(len(names), len(cells)).T
 
+    def _check_units(self) -> None:
+        units = self._heading.units
+        if name := next(filter(units.__contains__, self._roles.numeric), None):
+            raise DataError(
+                f"{self._place(self._heading.skipped_lines + 1)}, column {name!r} is "
+                f"{units[name]!r:.60}, and the row has no number, so it seems to hold units. "
+                "Remove it or, if it is a sample, write its gaps as NA."
+            )
+
     def _check_text(self, rows: Array, cells: Any) -> None:
         """Refuse values that would be lost: outside the table, or swallowed by a stray quote."""
         names, kinds = self._heading.names, self._heading.kinds
         delimiter = f"\\x{ord(self._dialect.delimiter):02x}"
         number, anything = " *[-+]?[0-9][-+0-9.,eE]* *", f"[^\n{delimiter}]*"
         shapes = (number if kinds.get(name) == "number" else anything for name in names)
-        whole_row = "\n" + delimiter.join(list(shapes)[:_TELLING_CELLS])
+        whole_row = "\n" + delimiter.join(islice(shapes, _TELLING_CELLS))
         numeric = set(self._roles.numeric)
         for name in (name for name in names if name not in numeric):
             found = pc.match_substring_regex(cells[name], whole_row if name in kinds else r"\S")
@@ -156,8 +169,8 @@ def _filled(cells: Any) -> Array:
     """Which rows have anything in them. The first column usually settles it."""
     filled = np.zeros(len(cells), bool)
     for column in range(cells.num_columns):
-        lengths = pc.binary_length(pc.utf8_trim_whitespace(cells.column(column)))
-        filled |= lengths.to_numpy() > 0
+        lengths = pc.binary_length(pc.utf8_trim_whitespace(cells.column(column).cast(pa.string())))
+        filled |= to_numpy(lengths, np.dtype(np.int32)) > 0
         if filled.all():
             break
     return filled

@@ -26,16 +26,23 @@ def buffer_bytes(location: Location) -> int:
 @contextmanager
 def open_parquet(location: Location) -> Iterator[Any]:
     """Open a file so that it streams, however large its row groups are."""
-    with (
-        _explained(location, "Parquet"),
-        pa.OSFile(location.url) if location.is_local else RemoteFile(location) as file,
-    ):
+    with _explained(location, "Parquet"), _seekable(location) as file:
         yield pq.ParquetFile(
             file,
             buffer_size=buffer_bytes(location),
             pre_buffer=False,
             page_checksum_verification=True,
         )
+
+
+@contextmanager
+def open_arrow(location: Location) -> Iterator[Any]:
+    with _explained(location, "Arrow"), _seekable(location) as file:
+        yield pa.ipc.open_file(file)
+
+
+def _seekable(location: Location) -> Any:
+    return pa.OSFile(location.url) if location.is_local else RemoteFile(location)
 
 
 @contextmanager
@@ -60,7 +67,7 @@ def _explained(location: Location, format_: str) -> Iterator[None]:
         try:
             yield
         except (UnicodeDecodeError, pa.ArrowException, OSError) as error:
-            if isinstance(error, UnicodeDecodeError) or "invalid UTF8" in str(error):
+            if isinstance(error, UnicodeDecodeError) or "invalid utf8" in str(error).lower():
                 raise DataError(
                     f"{location} is not UTF-8 text. Save it with the UTF-8 encoding."
                 ) from None
