@@ -1,6 +1,5 @@
 """Results as xarray objects, with the coordinates of the rows and of the features."""
 
-import math
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -12,6 +11,8 @@ from bigpca.errors import DataError, require
 from bigpca.model.model import Model
 from bigpca.schema import Features, Schema, shown
 from bigpca.sources.base import Source
+
+_WEIGHT_CHUNK = "8MiB"
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +52,7 @@ def samples_of(data: Any, source: Source, dims: tuple[str, ...] | None) -> Sampl
 
 
 def on_rows(weights: Any, samples: Samples | None) -> Any:
-    """A DataArray spread over the rows of another, by its dimensions and coordinates."""
+    """A DataArray spread over the rows of another, by its labels. Dask values stay lazy."""
     if samples is None or not is_a(weights, "xarray", "DataArray"):
         return weights
     if not set(weights.dims) <= set(samples.sizes):
@@ -59,8 +60,12 @@ def on_rows(weights: Any, samples: Samples | None) -> Any:
             f"sample_weight runs along {shown(weights.dims)}, and the rows along "
             f"{shown(samples.sizes)}. Give weights along those."
         )
-    rows = samples.label(np.zeros(math.prod(samples.sizes.values())), Features(()), None)
-    return _placed(weights, rows, "sample_weight").values.ravel()
+    zeros = np.broadcast_to(0.0, tuple(samples.sizes.values()))
+    placed = _placed(weights, samples.label(zeros, Features(()), None), "sample_weight")
+    if placed.chunks and placed.ndim > 1:
+        # Dask spreads them over a dimension in one chunk, which flattening would fill.
+        placed = placed.chunk(dict.fromkeys(placed.dims, -1) | {placed.dims[0]: _WEIGHT_CHUNK})
+    return placed.data.ravel()
 
 
 def _placed(weights: Any, like: Any, name: str) -> Any:

@@ -57,7 +57,8 @@ class Transformer(Fitted, ClassNamePrefixFeaturesOutMixin, TransformerMixin):  #
     def inverse_transform(self, X: Any) -> Any:
         """From scores of shape (n, k) to rows of shape (n, d), in the input's units.
 
-        Masked features are NaN. Scores in a DataArray give maps with their coordinates.
+        Masked features are NaN. Scores in a DataArray give maps with their coordinates. Columns
+        labelled `pca0`, `PC1` or by a `component` coordinate may come in any order.
 
         >>> pca = bigpca.PCA(whiten=True).fit(X)
         >>> np.allclose(pca.inverse_transform(pca.transform(X)), X)

@@ -1,6 +1,7 @@
 """What the fit chose by default binds later inputs, and labelled weights go by their labels."""
 
 import anndata
+import dask
 import numpy as np
 import pandas as pd
 import pytest
@@ -53,6 +54,41 @@ def test_labelled_weights_in_another_order():
     np.testing.assert_allclose(found.mean_, np.average(X, 0, rows.values))
     with pytest.raises(DataError, match="lacks 1"):
         bigpca.open(TABLE, feature_weights=columns.rename({"a": "e"}))
+
+
+@pytest.mark.parametrize("dims", [("time",), ("time", "lat")])
+@pytest.mark.parametrize("along", [0, -1])
+def test_lazy_labelled_weights_are_not_loaded_to_be_aligned(dims, along, tmp_path):
+    grid, dim = GRID.assign_coords(lat=[10, 20]), dims[along]
+    weights = (grid[dim] % 3 + 1.0).rename("w")
+    weights.isel({dim: slice(None, None, -1)}).to_netcdf(tmp_path / "w.nc", engine="h5netcdf")
+    with xr.open_dataarray(tmp_path / "w.nc", engine="h5netcdf", chunks={dim: 7}) as lazy:
+        with dask.config.set(scheduler=lambda *_, **__: pytest.fail("The weights were loaded.")):
+            rows = bigpca.open(grid, sample_dims=dims, sample_weight=lazy)
+        found = PCA(2).fit(rows).mean_
+    np.testing.assert_allclose(found, grid.weighted(weights).mean(dims).values.ravel())
+
+
+@pytest.mark.parametrize(
+    "labels", [[0, 1, 2], [1, 2, 3], ["pca0", "pca1", "pca2"], ["PC1", "PC2", "PC3"]]
+)
+def test_labelled_scores_in_another_order(labels, tmp_path):
+    pca = PCA(3).fit(GRID)
+    scores = pca.transform(GRID)
+    expected = pca.inverse_transform(scores).values
+    moved = scores.assign_coords(component=labels).isel(component=[2, 0, 1])
+    moved.to_netcdf(tmp_path / "s.nc", engine="h5netcdf")
+    for given in (moved, moved.T, tmp_path / "s.nc"):
+        np.testing.assert_allclose(
+            np.reshape(np.asarray(pca.inverse_transform(given)), GRID.shape), expected
+        )
+
+
+@pytest.mark.parametrize("labels", [[0, 2], [2, 3], [0, 0], ["pca1", "pca2"], ["PC1", "PC3"]])
+def test_scores_of_other_components_are_refused(labels):
+    pca = PCA(2).fit(GRID)
+    with pytest.raises(DataError, match=f"components {labels[0]}, {labels[1]}, and the model"):
+        pca.inverse_transform(pca.transform(GRID).assign_coords(component=labels))
 
 
 def test_no_column_of_obs_is_lost(tmp_path):
