@@ -14,6 +14,7 @@ from bigpca.output.group import Group
 from bigpca.schema import Array, Axis, Coordinate, Features
 from bigpca.settings import Settings
 from bigpca.solvers.spectrum import State
+from bigpca.sources.ahead import side_by_side
 from bigpca.statistics.centred import Summary
 from bigpca.statistics.columns import Columns
 from bigpca.statistics.scaling import Scaling
@@ -53,6 +54,11 @@ class _MomentsEntry:
     root: bool
     gaps: bool
     totals: dict[str, int | float]
+
+    @property
+    def matrices(self) -> list[str]:
+        names = ("matrix", "cross", "overlap") if self.gaps else ("matrix",)
+        return [f"moments_{name}" for name in names]
 
 
 @dataclass(frozen=True)
@@ -165,59 +171,68 @@ def read_model(location: Location) -> Model:
         return _model(location, msgspec.convert(description["model"], _Entry))
     except DataError:
         raise
-    except (FileNotFoundError, ValueError, TypeError) as error:
+    except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
         raise DataError(
             f"{location} is a damaged model ({error}). Restore it, or fit again."
         ) from None
 
 
 def _model(location: Location, entry: _Entry) -> Model:
+    names = _array_names(entry)
+    read = side_by_side(lambda name: _read(location / name), names, [location])
+    arrays = dict(zip(names, read, strict=True))
+
     def labels(axis: _AxisEntry) -> Array | None:
-        return None if axis.labels is None else _read(location / axis.key).astype(axis.labels)
+        return None if axis.labels is None else arrays[axis.key].astype(axis.labels)
 
     features = Features(
         tuple(Axis(a.name, a.size, labels(a), a.attrs) for a in entry.axes),
         tuple(
-            Coordinate(c.name, c.dims, _read(location / c.key).astype(c.labels), c.attrs)
+            Coordinate(c.name, c.dims, arrays[c.key].astype(c.labels), c.attrs)
             for c in entry.coordinates
         ),
     )
     d = features.size
-    centre, scale, deviation = (
-        _read(location / n).reshape(d) for n in ("mean", "scale", "deviation")
-    )
+    centre, scale, deviation = (arrays[name].reshape(d) for name in ("mean", "scale", "deviation"))
     seen = ~np.isnan(centre)
     scaling = Scaling(
         seen=seen,
         centre=np.where(seen, centre, 0),
         scale=np.where(seen, scale, 1),
         deviation=np.where(seen, deviation, 0),
-        **_read_rows(location / "column_scaling", _SCALING_ARRAYS, "live"),
+        **_named_rows(arrays["column_scaling"], _SCALING_ARRAYS, "live"),
     )
-    error = _read(location / "error")
     return Model(
         entry.settings,
         features,
         scaling,
-        _read(location / "feature_weights").reshape(d) if entry.feature_weights else None,
-        np.where(seen, _read(location / "components").reshape(len(error), d), 0),
-        _read(location / "spectrum"),
+        arrays["feature_weights"].reshape(d) if entry.feature_weights else None,
+        np.where(seen, arrays["components"].reshape(len(arrays["error"]), d), 0),
+        arrays["spectrum"],
         entry.rest_squares,
-        error,
+        arrays["error"],
         entry.record,
-        None if entry.moments is None else _state(location, entry.moments),
+        None if entry.moments is None else _state(arrays, entry.moments),
     )
 
 
-def _state(location: Location, entry: _MomentsEntry) -> State:
-    arrays = _read_rows(location / "moments_columns", _COLUMN_ARRAYS, "seen")
-    names = ("matrix", "cross", "overlap") if entry.gaps else ("matrix",)
-    matrices = (_read(location / f"moments_{name}") for name in names)
-    return State(Summary(Columns(**entry.totals, **arrays), *matrices), entry.root)  # type: ignore[arg-type]
+def _array_names(entry: _Entry) -> list[str]:
+    """The arrays that a model is made from, so that a store can be asked for all at once."""
+    names = ["components", "mean", "scale", "deviation", "error", "spectrum", "column_scaling"]
+    names += [axis.key for axis in entry.axes if axis.labels is not None]
+    names += [coordinate.key for coordinate in entry.coordinates]
+    names += ["feature_weights"] if entry.feature_weights else []
+    return names + (["moments_columns", *entry.moments.matrices] if entry.moments else [])
 
 
-def _read_rows(location: Location, names: tuple[str, ...], flags: str) -> dict[str, Array]:
-    arrays = dict(zip(names, _read(location), strict=True))
+def _state(arrays: dict[str, Array], entry: _MomentsEntry) -> State:
+    columns = _named_rows(arrays["moments_columns"], _COLUMN_ARRAYS, "seen")
+    matrices = (arrays[name] for name in entry.matrices)
+    return State(Summary(Columns(**entry.totals, **columns), *matrices), entry.root)  # type: ignore[arg-type]
+
+
+def _named_rows(rows: Array, names: tuple[str, ...], flags: str) -> dict[str, Array]:
+    arrays = dict(zip(names, rows, strict=True))
     return arrays | {flags: arrays[flags].astype(bool)}
 
 
@@ -230,9 +245,11 @@ def _read(location: Location) -> Array:
 def array_reader(location: Location) -> Any:
     """A `ChunkReader` of one of a result's arrays."""
     import zarr
+    from zarr.storage import StorePath
 
     from bigpca.sources.chunked.zarr_chunks import ChunkReader
 
-    with location.guard():
-        array = zarr.open_array(location.store(), mode="r", zarr_format=3)
+    # Not `zarr.open_array`, which goes through Zarr's event loop and a pool of threads.
+    metadata = json.loads((location / "zarr.json").read())
+    array = zarr.Array.from_dict(StorePath(location.store()), metadata)
     return ChunkReader.open(array, location, str(location), "error")
