@@ -29,11 +29,14 @@ _SAVE_BYTES_PER_SECOND = 2e8
 class Journal:
     """The checkpoints of one job on one state of its input, in a folder that is theirs alone.
 
-    `saving` is called before each checkpoint is written.
+    `saving` is called before each checkpoint is written. A `fresh` journal is known to be empty,
+    and is not searched.
     """
 
-    def __init__(self, folder: Location, saving: Callable[[], None] = lambda: None) -> None:
-        self.folder, self.saving = folder, saving
+    def __init__(
+        self, folder: Location, saving: Callable[[], None] = lambda: None, fresh: bool = False
+    ) -> None:
+        self.folder, self.saving, self.fresh = folder, saving, fresh
         self.resumed = False
         self._passes: Counter[str] = Counter()
 
@@ -60,6 +63,8 @@ class Page:
 
     def load(self) -> tuple[int, Any]:
         """The bands that are done and their value, unless the record is of something else."""
+        if self._journal.fresh:
+            return 0, None
         try:
             with np.load(io.BytesIO(self._file.read()), allow_pickle=False) as arrays:
                 key, bands, value = json.loads(str(arrays["index"]))

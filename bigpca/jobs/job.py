@@ -196,7 +196,7 @@ def _journal(data: Input, stage: Staging) -> Journal:
             note.write(state.encode())
             noted = True
 
-    return Journal(stage.work / "journal", saving)
+    return Journal(stage.work / "journal", saving, fresh=not noted)
 
 
 def _scratch(stage: Staging) -> AbstractContextManager[Any]:

@@ -13,6 +13,7 @@ import numpy as np
 
 from bigpca.schema import Array, Features
 from bigpca.storage.location import Location
+from bigpca.storage.ownership import MEMBERS
 from bigpca.storage.parallel import for_each
 from bigpca.storage.remote import CONNECTIONS
 from bigpca.storage.target import Target
@@ -116,11 +117,16 @@ class Group:
         metadata = {
             "zarr_format": 3,
             "node_type": "group",
-            "attributes": {"bigpca": {**description, "ids": self.keys("id")}, **listed},
+            "attributes": {
+                "bigpca": {**description, "ids": self.keys("id")},
+                **listed,
+                MEMBERS: sorted(members),
+            },
             "consolidated_metadata": {
                 "kind": "inline",
                 "must_understand": False,
                 "metadata": members,
             },
         }
-        (self.location / "zarr.json").write(json.dumps(metadata, allow_nan=False).encode())
+        text = json.dumps(metadata, allow_nan=False, indent=2)
+        (self.location / "zarr.json").write(text.encode())

@@ -5,7 +5,8 @@ It gets there only after the new one is synced: where both lie, the new one is w
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import islice
 
 from bigpca.errors import UsageError
 from bigpca.storage import disk
@@ -14,6 +15,8 @@ from bigpca.storage.parallel import for_each
 
 # Syncs that wait together share one write of the file system's journal.
 SYNCS_AT_ONCE = 8
+# Handing a path to a thread takes longer than syncing a clean file, so paths go in batches.
+_BATCH = 64
 
 
 class DiskCommit:
@@ -25,16 +28,8 @@ class DiskCommit:
 
     def seal(self) -> None:
         """Delete the drafts of killed writers, and make the rest survive a power cut."""
-        if self._new.is_folder():
-            with self._new.guard():
-                for name in disk.walk(self._new.url):
-                    if name.endswith(disk.DRAFT):
-                        (self._new / name).unlink()
-                paths = (f"{self._new.url}/{name}" for name in disk.walk(self._new.url))
-                for_each(disk.sync, paths, SYNCS_AT_ONCE)
-        self._new.sync()
-        for folder in (self._new.parent, self._new.parent.parent):
-            folder.sync()
+        with self._new.guard():
+            for_each(_sync_all, _dealt(self._kept_paths()), SYNCS_AT_ONCE)
 
     def switch(self) -> None:
         self._verify_lock()
@@ -59,7 +54,27 @@ class DiskCommit:
             )
         self._move(self._new, self._output)
 
+    def _kept_paths(self) -> Iterator[str]:
+        """Deletes the drafts that it meets, so that a folder comes after its last change."""
+        for name in disk.walk(self._new.url) if self._new.is_folder() else ():
+            if name.endswith(disk.DRAFT):
+                (self._new / name).unlink()
+            else:
+                yield f"{self._new.url}/{name}"
+        yield from (place.url for place in (self._new, self._new.parent, self._new.parent.parent))
+
     def _move(self, source: Location, target: Location) -> None:
         with self._output.guard():
             os.replace(source.url, target.url)
         target.parent.sync()
+
+
+def _dealt(paths: Iterator[str]) -> Iterator[list[str]]:
+    """Batches of even size, so that a few paths are still synced side by side."""
+    while deck := list(islice(paths, _BATCH * SYNCS_AT_ONCE)):
+        yield from (deck[first::SYNCS_AT_ONCE] for first in range(min(SYNCS_AT_ONCE, len(deck))))
+
+
+def _sync_all(paths: list[str]) -> None:
+    for path in paths:
+        disk.sync(path)

@@ -5,57 +5,68 @@ written once the new result is whole, lets the next run repeat the switch from i
 """
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from bigpca.errors import UsageError
 from bigpca.storage import ownership
 from bigpca.storage.location import Location
 from bigpca.storage.ownership import METADATA, is_metadata
-from bigpca.storage.parallel import for_each
+from bigpca.storage.parallel import both, for_each
 
 
 class StoreCommit:
-    """Copies the `result` in the folder `run` to `output`."""
+    """Copies the `result` in the folder `run` to `output`. With `file`, it is one object."""
 
-    def __init__(self, run: Location, output: Location, verify_lock: Callable[[], None]) -> None:
+    def __init__(
+        self, run: Location, output: Location, verify_lock: Callable[[], None], file: bool
+    ) -> None:
         self._new, self._journal, self._output = run / "result", run / "journal", output
-        self._verify_lock = verify_lock
+        self._verify_lock, self._file = verify_lock, file
 
     def seal(self) -> None:
         """An object is whole and durable as soon as it exists."""
 
     def switch(self) -> None:
         self._verify_lock()
-        if not self._new.is_folder():
-            self._copy("")
+        if self._file:
+            self._new.copy_object(self._output)
             return
         # The old root metadata says which files are ours to delete, and is the first to go.
-        self._journal.write(json.dumps(ownership.root_metadata(self._output)).encode())
-        self.finish()
+        old = ownership.root_metadata(self._output)
+        self._journal.write(json.dumps(old).encode())
+        self._replace(old)
 
     def is_interrupted(self) -> bool:
-        return self._journal.exists()
+        return self._journal.is_file()
 
     def finish(self) -> None:
         """Carry out the switch that the journal announces, wherever it stopped."""
-        self._remove_old()
-        self._verify_lock()
-        members = []
+        self._replace(json.loads(self._journal.read()))
 
-        def copy_chunk(name: str) -> None:
-            if not is_metadata(name):
-                self._copy(name)
-            elif name != METADATA:
-                members.append(name)
-
-        for_each(copy_chunk, self._new.files())
+    def _replace(self, old: dict[str, Any] | None) -> None:
+        self._remove_old(old)
         self._verify_lock()
-        for_each(self._copy, members)
-        self._copy(METADATA)
+        metadata: dict[str, int | None] = {}
+
+        def chunks() -> Iterator[tuple[str, int | None]]:
+            for name, info in self._new.objects(folder=True):
+                if is_metadata(name):
+                    metadata[name] = info.get("Size")
+                else:
+                    yield name, info.get("Size")
+
+        for_each(self._copy, chunks())
+        self._verify_lock()
+        root = METADATA, metadata.pop(METADATA, None)
+        for_each(self._copy, metadata.items())
+        self._copy(root)
         self._journal.unlink()
 
-    def _remove_old(self) -> None:
-        old, new = json.loads(self._journal.read()), ownership.root_metadata(self._new)
+    def _remove_old(self, old: dict[str, Any] | None) -> None:
+        new, vacant = both(lambda: ownership.root_metadata(self._new), self._output.is_vacant)
+        if new is not None and vacant:
+            return
         root = self._output / METADATA
         if new is None or (root.exists() and ownership.root_metadata(self._output) is None):
             raise UsageError(
@@ -66,10 +77,10 @@ class StoreCommit:
         ownership.refuse_foreign_files(self._output, own)
         root.unlink()
         for wanted in (is_metadata, lambda name: True):
-            names = (name for name in self._output.files() if wanted(name))
+            names = (name for name in self._output.files(folder=True) if wanted(name))
             ours = (name for name in names if any(pattern.fullmatch(name) for pattern in own))
             for_each(Location.unlink, (self._output / name for name in ours))
 
-    def _copy(self, name: str) -> None:
-        source, target = self._new / name, self._output / name
-        target.attempt(lambda: target.fs.cp_file(source.path, target.path))
+    def _copy(self, entry: tuple[str, int | None]) -> None:
+        name, size = entry
+        (self._new / name).copy_object(self._output / name, size)

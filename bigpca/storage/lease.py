@@ -17,6 +17,7 @@ from uuid import uuid4
 from bigpca.errors import BigPCAError
 from bigpca.storage.location import Location
 from bigpca.storage.lock import busy
+from bigpca.storage.parallel import both
 
 # How long a dead run blocks the next. A live one can miss five pulses in a row.
 LEASE_SECONDS = 30.0
@@ -108,5 +109,4 @@ class Lease:
     def _withdraw(self) -> None:
         # A claim that cannot be deleted runs out.
         with suppress(BigPCAError):
-            (self._claims / self._name).unlink()
-            (self._claims / (self._name + _PULSE)).unlink()
+            both((self._claims / self._name).unlink, (self._claims / (self._name + _PULSE)).unlink)

@@ -11,7 +11,7 @@ from typing import IO, Any, TypeVar
 from bigpca.errors import BigPCAError
 from bigpca.storage import disk, remote
 from bigpca.storage.failures import retried, translated
-from bigpca.storage.parallel import for_each
+from bigpca.storage.parallel import both, for_each
 
 T = TypeVar("T")
 
@@ -19,6 +19,8 @@ T = TypeVar("T")
 _USERINFO = re.compile(r"(?<=://)(?:[^/]*|[^/:@]*:(?!\d+/|:)[^@]*)@")
 # In other URLs than the web's, a question mark with no parameter after it is a wildcard.
 _QUERY = re.compile(r"^https?://[^?#]*(.*)|(\?[^/]*=.*)")
+# s3fs copies a larger object in parts.
+_PLAIN_COPY_BYTES = 150 * 2**20
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,18 @@ class Location:
     def is_folder(self) -> bool:
         return self._kind() == "directory"
 
+    def is_file(self) -> bool:
+        """On S3 this takes one request, where `exists` takes two to say no."""
+        if self.scheme in remote.S3:
+            return self._head() is not None
+        return self._kind() not in (None, "directory")
+
+    def is_vacant(self) -> bool:
+        """Whether nothing is here, or only an empty folder."""
+        if self.scheme not in remote.S3:
+            return not self.exists() or (self.is_folder() and not self.names())
+        return not any(both(self.is_file, lambda: any(name for name, _ in self._listing())))
+
     def open(self) -> IO[bytes]:
         """Open for reading."""
         if self.is_local:
@@ -120,6 +134,17 @@ class Location:
         else:
             self.attempt(lambda: self.fs.pipe_file(self.path, b"".join(parts)))
 
+    def copy_object(self, target: "Location", size: int | None = None) -> None:
+        """Copy within one store. Knowing the `size` saves a request on S3."""
+        if self.scheme in remote.S3 and size is not None and size <= _PLAIN_COPY_BYTES:
+            source, copy = (
+                dict(zip(("Bucket", "Key"), place.path.split("/", 1), strict=True))
+                for place in (self, target)
+            )
+            target.attempt(lambda: target.fs.call_s3("copy_object", CopySource=source, **copy))
+        else:
+            target.attempt(lambda: target.fs.cp_file(self.path, target.path))
+
     def sync(self) -> None:
         """Wait until this file, or this folder's list of names, is on the disk."""
         if self.is_local:
@@ -127,13 +152,13 @@ class Location:
             with self.guard():
                 disk.sync(self.url)
 
-    def remove(self) -> None:
-        """Delete the file or the folder, if it is there."""
+    def remove(self, *, folder: bool = False) -> None:
+        """Delete the file or the folder, if it is there. `folder` is as for `files`."""
         if self.is_local:
             self.attempt(lambda: disk.remove(self.url))
         else:
             # Not `fs.rm`, which takes brackets and stars in a name for wildcards.
-            for_each(lambda name: (self / name).unlink(), self.files())
+            for_each(lambda name: (self / name).unlink(), self.files(folder=folder))
 
     def unlink(self) -> None:
         """Delete one file, if it is there."""
@@ -151,29 +176,30 @@ class Location:
         children = {path.rstrip("/") for path in paths} - {self.path}
         return sorted(path.rpartition("/")[2] for path in children)
 
-    def files(self) -> Iterator[str]:
-        """Stream the relative names of all files under this folder. A file lists itself, as ""."""
+    def files(self, *, folder: bool = False) -> Iterator[str]:
+        """Stream the relative names of all files under this folder. A file lists itself, as "".
+
+        `folder` says that this is known to be no file, which saves a request to a store.
+        """
         if not self.is_local:
-            yield from (name for name, _ in self.objects())
+            yield from (name for name, _ in self.objects(folder=folder))
         elif self.is_folder():
             with self.guard():
                 yield from (name for name in disk.walk(self.url) if not name.endswith("/"))
         elif self.exists():
             yield ""
 
-    def objects(self) -> Iterator[tuple[str, Mapping[str, Any]]]:
+    def objects(self, *, folder: bool = False) -> Iterator[tuple[str, Mapping[str, Any]]]:
         """The `files` behind a URL, each with what the store says about it."""
-        info = self._info()
-        if info is None:
-            return
-        if info["type"] != "directory":
+        on_s3 = self.scheme in remote.S3
+        info = None if folder else self._head() if on_s3 else self._info()
+        if info is not None and info["type"] != "directory":
             yield "", info
-            return
-        prefix = f"{self.path}/"
-        for path, details in self._listing():
-            # Consoles make empty objects that end in a slash, to stand for folders.
-            if not path.endswith("/"):
-                yield path.removeprefix(prefix), details
+        elif info is not None or folder or on_s3:
+            for name, details in self._listing():
+                # Consoles make empty objects that end in a slash, to stand for folders.
+                if name and not name.endswith("/"):
+                    yield name, details
 
     def store(self, *, read_only: bool = True) -> Any:
         """A Zarr store rooted here."""
@@ -209,16 +235,30 @@ class Location:
             return None
         return info
 
+    def _head(self) -> Mapping[str, Any] | None:
+        """`_info` of an object on S3, which does not go on to look for a folder."""
+        bucket, key, version = self.fs.split_path(self.path)
+        if not key:
+            return None
+        named = {"Bucket": bucket, "Key": key} | ({"VersionId": version} if version else {})
+        try:
+            head = self.attempt(lambda: self.fs.call_s3("head_object", self.fs.kwargs, **named))
+        except FileNotFoundError:
+            return None
+        return {**head, "type": "file", "size": head["ContentLength"]}
+
     def _listing(self) -> Iterator[tuple[str, Mapping[str, Any]]]:
+        """All that is under this prefix, by relative name."""
         if self.scheme not in remote.S3:
-            yield from self.attempt(lambda: self.fs.find(self.path, detail=True)).items()
+            found = self.attempt(lambda: self.fs.find(self.path, detail=True))
+            yield from ((path.removeprefix(f"{self.path}/"), found[path]) for path in found)
             return
         # Page by page, because `fs.find` holds the whole listing in memory.
         bucket, _, prefix = f"{self.path}/".partition("/")
         request = partial(self.fs.call_s3, "list_objects_v2", Bucket=bucket, Prefix=prefix)
         while True:
             page = self.attempt(request)
-            yield from ((f"{bucket}/{item['Key']}", item) for item in page.get("Contents", ()))
+            yield from ((item["Key"][len(prefix) :], item) for item in page.get("Contents", ()))
             if not page.get("IsTruncated"):
                 return
             request = partial(request, ContinuationToken=page["NextContinuationToken"])

@@ -8,6 +8,7 @@ from typing import TypeVar
 from bigpca.storage.remote import CONNECTIONS
 
 T = TypeVar("T")
+U = TypeVar("U")
 
 
 def for_each(action: Callable[[T], object], items: Iterable[T], width: int = CONNECTIONS) -> None:
@@ -23,3 +24,10 @@ def for_each(action: Callable[[T], object], items: Iterable[T], width: int = CON
             running.append(pool.submit(action, item))
         for future in running:
             future.result()
+
+
+def both(first: Callable[[], T], second: Callable[[], U]) -> tuple[T, U]:
+    """Two requests to a store, in the time of one. Neither is still running when this ends."""
+    with ThreadPoolExecutor(1) as pool:
+        later = pool.submit(second)
+        return first(), later.result()

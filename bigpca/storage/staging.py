@@ -68,9 +68,8 @@ class Staging:
             ownership.refuse_overlap(place, self._inputs)
         self._lock.acquire()
         try:
-            self._recover()
+            self.resumed = self._recover()
             self.existing = self._read_existing()
-            self.resumed = (self._run / _RESUMABLE).exists()
             if self._key is not None and not self.resumed:
                 (self._run / _RESUMABLE).write(b"")
             if self.output.is_local:
@@ -119,36 +118,44 @@ class Staging:
         self._key = None
 
     def _commit_of(self, run: Location) -> DiskCommit | StoreCommit:
-        return (DiskCommit if run.is_local else StoreCommit)(run, self.output, self._lock.verify)
+        if run.is_local:
+            return DiskCommit(run, self.output, self._lock.verify)
+        return StoreCommit(run, self.output, self._lock.verify, self._file)
 
-    def _recover(self) -> None:
+    def _recover(self) -> bool:
+        """Finish or delete what earlier runs left. True if this job's own progress remains."""
+        resumed = False
         for name in filter(_RUN_NAME.fullmatch, self._home.names()):
             run = self._home / name
             commit = self._commit_of(run)
             if commit.is_interrupted():
                 commit.finish()
-            if run != self._run or not (run / _RESUMABLE).exists():
+            if run == self._run and (run / _RESUMABLE).is_file():
+                resumed = True
+            else:
                 _discard(run)
+        return resumed
 
     def _read_existing(self) -> dict[str, Any] | None:
         if self._file:
-            is_file = self.output.exists() and not self.output.is_folder()
-            return self._describe(self.output) if is_file else None
+            return self._describe(self.output) if self.output.is_file() else None
         metadata = ownership.root_metadata(self.output)
         return None if metadata is None else dict(metadata["attributes"]["bigpca"])
 
     def _refuse_unreplaceable(self) -> None:
         output = self.output
-        if not output.exists() or (output.is_folder() and not self._file and not output.names()):
+        is_free = not output.exists() if self._file else output.is_vacant()
+        if is_free:
             return
-        if self._read_existing() is None:
+        metadata = None if self._file else ownership.root_metadata(output)
+        if (self._read_existing() if self._file else metadata) is None:
             raise UsageError(
                 f"{output} exists and is not a bigpca result, so bigpca will not replace it. "
                 "Move it away, or choose another output."
             )
         if not self._overwrite:
             raise UsageError(f"{output} exists. Use --overwrite, or choose another output.")
-        if metadata := ownership.root_metadata(output):
+        if metadata:
             ownership.refuse_foreign_files(output, [ownership.own_files(metadata)])
 
 
@@ -167,11 +174,11 @@ def _resolved(output: Location) -> Location:
 
 def _forbid_resume(run: Location) -> None:
     """Checkpoints must not outlive any of the chunks that they count as written."""
-    if (run / _RESUMABLE).exists():
+    if (run / _RESUMABLE).is_file():
         (run / _RESUMABLE).unlink()
         run.sync()
 
 
 def _discard(run: Location) -> None:
     _forbid_resume(run)
-    run.remove()
+    run.remove(folder=True)

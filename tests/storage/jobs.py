@@ -7,6 +7,7 @@ import multiprocessing
 import os
 import signal
 
+from bigpca.storage.location import Location
 from bigpca.storage.staging import Staging
 
 processes = multiprocessing.get_context("forkserver")
@@ -98,8 +99,9 @@ def run_until_killed(output, number, step):
         before_step(step, die)
     else:
         fs, counter = output.fs, itertools.count()
-        for name in ("pipe_file", "cp_file", "rm_file"):
+        for name in ("pipe_file", "rm_file"):
             setattr(fs, name, _counted(getattr(fs, name), counter, step, die))
+        Location.copy_object = _counted(Location.copy_object, counter, step, die)
     run(output, number, key="job")
 
 

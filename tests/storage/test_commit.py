@@ -5,11 +5,12 @@ import os
 import resource
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
 from bigpca.errors import BigPCAError, RetryableError, UsageError
-from bigpca.storage import failures, lease
+from bigpca.storage import commit_disk, disk, failures, lease
 from bigpca.storage.location import Location
 from bigpca.storage.staging import Staging
 from tests.storage import jobs
@@ -62,6 +63,25 @@ def test_no_space_at_each_step(tmp_path, monkeypatch, old):
         if next(steps) <= step:
             break
     assert refused > 15
+
+
+def test_all_is_synced_before_the_switch(tmp_path, monkeypatch):
+    monkeypatch.setattr(commit_disk, "_BATCH", 1)
+    synced, output = set(), Location.of(tmp_path / "out.zarr")
+    monkeypatch.setattr(disk, "sync", lambda path: output.exists() or synced.add(Path(path)))
+    with Staging(output, None, False, ()) as stage:
+        for index in range(20):
+            (stage.result / f"x/c/{index}").write(b"")
+        jobs.build(stage.result, 1)
+        result = Path(stage.result.url)
+        expected = {result, *result.rglob("*"), *result.parents[:2]}
+        stage.commit()
+    assert synced == expected
+
+
+def test_requests_of_a_small_run(s3, proxy):
+    jobs.run(proxy.to(s3 / "out.zarr"), 3, key="job")
+    assert len(proxy.requests) <= 47
 
 
 def _fill_disks(folder):

@@ -21,6 +21,8 @@ from tests.storage import jobs
 OPERATIONS = {
     "read": Location.read,
     "exists": Location.exists,
+    "is_file": Location.is_file,
+    "is_vacant": Location.is_vacant,
     "names": Location.names,
     "files": lambda place: list(place.files()),
     "write": lambda place: (place / "x").write(b"x"),
@@ -51,10 +53,26 @@ def test_files_and_folders(place):
     with file.open() as opened:
         assert opened.read() == b"0123456"
     assert (file.is_folder(), file.parent.is_folder()) == (False, True)
+    for each, answers in [(file, [True, False]), (file.parent, [False, False])]:
+        assert [each.is_file(), each.is_vacant()] == answers
+    assert ((place / "a").is_file(), (place / "a").is_vacant()) == (False, True)
     assert (place.names(), list(file.files())) == (["a 1", "a [1]"], [""])
     file.parent.remove()
     file.parent.remove()
     assert list(place.files()) == ["a 1/b"]
+
+
+def test_folder_made_by_a_console_is_vacant(s3):
+    s3.fs.call_s3("put_object", Bucket=s3.path, Key="x/", Body=b"")
+    assert ((s3 / "x").is_vacant(), list((s3 / "x").files())) == (True, [])
+
+
+@pytest.mark.parametrize(("size", "methods"), [(4, ["PUT"]), (None, ["HEAD", "PUT"])])
+def test_copy_asks_only_for_an_unknown_size(s3, proxy, size, methods):
+    (s3 / "a +%20é").write(b"data")
+    proxy.to(s3 / "a +%20é").copy_object(proxy.to(s3 / "b/c"), size)
+    assert [method for method, _ in proxy.requests] == methods
+    assert (s3 / "b/c").read() == b"data"
 
 
 def test_zarr_with_shards(place):
