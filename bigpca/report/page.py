@@ -92,6 +92,7 @@ def _size(columns: int, proportion: float) -> tuple[float, float]:
 
 def _variance(model: Model) -> Section:
     text = "What each component explains, and what they explain together."
+    text += " This page counts from 1 and the output from 0: PC1 is pca0, or component 0."
     panels = [panel(_size(2, 0.54), draw, model) for draw in (fit.scree, fit.cumulative_variance)]
     return Section("Variance", text, panels)
 

@@ -41,6 +41,7 @@ def variance(model: Model) -> Table:
     rows = [
         (
             f"PC{i + 1}",
+            f"pca{i}",
             number(model.variance[i], 5),
             percent(model.ratio[i]),
             percent(totals[i]),
@@ -49,7 +50,8 @@ def variance(model: Model) -> Table:
         for i in range(count)
     ]
     title = "Components" if count == model.k else f"The first {count} components"
-    return Table(title, ("", "Variance", "Share", "Cumulative", "Estimated error"), rows)
+    head = ("", "In the output", "Variance", "Share", "Cumulative", "Estimated error")
+    return Table(title, head, rows, words=2)
 
 
 def worst(scores: Scores) -> list[Table]:

@@ -59,6 +59,7 @@ def test_names_stay_text_and_nothing_is_fetched(tmp_path):
     assert "$<b>kind$" in page.words["th"]
     assert set(page.words["td"]) & set(names)
     assert "1.50 s" in page.words["td"]
+    assert page.words["td"][page.words["td"].index("PC2") + 1] == "pca1"
     assert page.words["span"] == ["of <i>.csv"]
 
 

@@ -148,13 +148,18 @@ def _arrows(ax: Axes, model: Model, components: list[int]) -> None:
         if not tip.any():
             continue
         # Names on one side are spaced a line apart, since related features point the same way.
+        # One that has to move is tied to its arrow, and all lie above the arrows.
         right = bool(tip[0] >= 0)
         height = last[right] = max(tip[1], last[right] + 0.085)
         x, y = middle + reach * (tip[0] + (0.02 if right else -0.02), height)
-        ax.annotate("", tuple(middle + reach * tip), tuple(middle), arrowprops=arrow)
+        end = middle + reach * tip
+        ax.annotate("", tuple(end), tuple(middle), arrowprops=arrow)
+        if height > tip[1]:
+            ax.plot([end[0], x], [end[1], y], color="0.4", linewidth=0.6, linestyle=":")
         name = text.short(text.feature_name(model.features, int(column)), 20)
         side = "left" if right else "right"
-        text.literal([ax.text(x, y, name, ha=side, va="center", size="small", bbox=paper)])
+        label = ax.text(x, y, name, ha=side, va="center", size="small", bbox=paper, zorder=4)
+        text.literal([label])
 
 
 def _are_categories(values: Array) -> bool:
