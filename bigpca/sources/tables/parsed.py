@@ -45,7 +45,7 @@ def write_copy(blocks: Iterable[Block], target: Location, d: int) -> list[Band]:
     bands: list[Band] = []
     with target.guard(), create(target) as file, ExitStack() as stack:
         for group in grouped(map(_batch, blocks), 8 * d * block_rows(8 * d)):
-            batch = pa.concat_batches(group)
+            (batch,) = pa.Table.from_batches(group).combine_chunks().to_batches()
             if not bands:
                 writer = stack.enter_context(pa.ipc.new_file(file, batch.schema))
             writer.write_batch(batch)
