@@ -16,6 +16,14 @@ class UsageError(BigPCAError, ValueError):
     exit_code = 2
 
 
+class OptionError(UsageError):
+    """A reading option does not apply to an input, or names a column or dimension that it lacks."""
+
+    def __init__(self, message: str, option: str = "", column: str | None = None) -> None:
+        super().__init__(message)
+        self.option, self.column = option, column
+
+
 class DataError(BigPCAError, ValueError):
     """The input or the model is missing, damaged or unsuitable."""
 

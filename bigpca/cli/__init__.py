@@ -13,7 +13,7 @@ import click
 from bigpca.cli import logs
 from bigpca.cli.commands import group
 from bigpca.cli.signals import Stopped, stopping_on_signals
-from bigpca.errors import BigPCAError, BudgetError, UsageError
+from bigpca.errors import BigPCAError, BudgetError, OptionError, UsageError
 
 
 def main() -> NoReturn:
@@ -39,6 +39,8 @@ def invoke(arguments: Sequence[str]) -> int:
             failure = _StoppedError(stop.number)
         except MemoryError:
             failure = BudgetError("The machine ran out of memory. Set a lower --memory.")
+        except OptionError as error:
+            failure = UsageError(str(error))
         except BigPCAError as error:
             failure = error
         except Exception as error:

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from typing import cast
 
@@ -72,22 +72,25 @@ class Engine:
             raise over_budget(needed, self.driver)
         return needed
 
-    def keep_size(self, recipe: Recipe, footprint: Footprint, held: int, passes: int) -> int:
-        """The bytes of tiles worth keeping in memory for `passes` passes, or 0."""
-        total = worth_keeping(self.source, recipe, passes)
+    def keep_size(self, recipe: Recipe | None, footprint: Footprint, held: int, passes: int) -> int:
+        """The bytes that `keep` would hold in memory, or 0."""
+        total, across = worth_keeping(self.source, recipe, passes), recipe is None
         if self.resources.workers or not total:
             return 0
         try:
-            free, full = (self.route(footprint, held=held + extra) for extra in (0, total))
+            free, full = (
+                self.route(footprint, across=across, held=held + more) for more in (0, total)
+            )
         except BudgetError:
             return 0
         return total if full.copy is None and full.plan.threads == free.plan.threads else 0
 
-    def keep(self, recipe: Recipe, footprint: Footprint, held: int, passes: int) -> None:
-        """Keep this recipe's tiles from the next pass on, if they fit and it pays."""
+    def keep(self, recipe: Recipe | None, footprint: Footprint, held: int, passes: int) -> None:
+        """Keep this recipe's tiles, or with None the slabs, if they fit and `passes` repay it."""
         self._kept = None
         if size := self.keep_size(recipe, footprint, held, passes):
-            self._kept = Kept.of(recipe, self.route(footprint, held=held + size).plan, size)
+            route = self.route(footprint, across=recipe is None, held=held + size)
+            self._kept = Kept.of(recipe, route.plan, size)
 
     def reduce(
         self,
@@ -144,15 +147,12 @@ class Engine:
         footprint = statistic.footprint(schema)
         if kept := self._kept:
             self._kept = None
-            usable = not across and (not ids or keeps_whole_rows(schema))
-            if usable and kept.recipe.serves(getattr(statistic, "recipe", None)):
-                try:
-                    route = self.route(footprint, held=held + kept.size)
-                except BudgetError:
-                    pass
-                else:
+            usable = not ids or keeps_whole_rows(schema)
+            if source and usable and kept.serves(getattr(statistic, "recipe", None), across):
+                with suppress(BudgetError):
+                    route = self.route(footprint, across=across, held=held + kept.size)
                     self._kept = kept
-                    return self.source, kept.cutting(route.plan)
+                    return source, kept.cutting(route.plan)
         del kept
         route = self.route(footprint, across=across, held=held)
         if route.copy or source is None:

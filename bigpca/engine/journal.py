@@ -73,7 +73,7 @@ class Page:
                     return bands, _decoded(value, arrays)
         except FileNotFoundError:
             return 0, None
-        except (zipfile.BadZipFile, ValueError, KeyError, EOFError):
+        except (zipfile.BadZipFile, ValueError, KeyError, TypeError, EOFError):
             pass
         self._file.remove()
         return 0, None

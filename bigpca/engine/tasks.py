@@ -15,7 +15,7 @@ from bigpca.errors import DataError
 from bigpca.schema import Features
 from bigpca.sources.base import Block, Run
 from bigpca.statistics.base import Rows, Statistic, V
-from bigpca.statistics.shelf import Shelf
+from bigpca.statistics.shelf import Pile, Shelf
 from bigpca.statistics.tiles import CellError
 
 Tick = Callable[[int], None]
@@ -39,7 +39,7 @@ class Task:
     run: Run
     first_row: int
     needs: list[Any] = field(default_factory=list)
-    shelf: Shelf | None = None
+    shelf: Shelf | Pile | None = None
 
     def bound(self, tick: Tick | None = None) -> Callable[..., Part[Any]]:
         """A function of the statistic and the values of `needs`."""
@@ -60,7 +60,7 @@ class Scheduler(Protocol):
 def _fold(
     run: Run,
     first_row: int,
-    shelf: Shelf | None,
+    shelf: Shelf | Pile | None,
     tick: Tick | None,
     statistic: Statistic[V],
     *needs: Any,
@@ -77,9 +77,13 @@ def _fold(
             if tick:
                 tick(block.values.shape[0])
 
+    if isinstance(shelf, Pile):
+        rows = Rows(first_row, shelf.blocks(blocks()))
+    else:
+        rows = Rows(first_row, blocks(), shelf)
     # Overflow and NaN are found in the results, and reported with their place.
     with np.errstate(all="ignore"):
-        value = statistic.of(Rows(first_row, blocks(), shelf))
+        value = statistic.of(rows)
     if tick and shelf and not count:
         tick(shelf.rows)
     return Part(value, (count,), None if last is None else row_checksum(last))

@@ -4,21 +4,12 @@ import threading
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import nullcontext
-from functools import cache
-from typing import Any
-
-from threadpoolctl import ThreadpoolController
 
 from bigpca.engine.plan import Plan
 from bigpca.engine.resources import Resources
 from bigpca.engine.tasks import Part, Task, Tick, constant, tree
 from bigpca.statistics.base import Statistic, V
-
-
-@cache
-def _blas() -> Any:
-    """Finding the loaded libraries takes milliseconds, so do it once."""
-    return ThreadpoolController()
+from bigpca.statistics.thin import blas
 
 
 class Threads:
@@ -40,7 +31,7 @@ class Threads:
 
         cores = self.resources.threads
         share = max(1, cores // plan.threads - plan.read_threads)
-        limit = _blas().limit(limits=share) if share < cores else nullcontext()
+        limit = blas().limit(limits=share) if share < cores else nullcontext()
         with limit, ThreadPoolExecutor(plan.threads, "bigpca") as pool:
             try:
                 for tasks in waves:

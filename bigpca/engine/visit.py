@@ -11,12 +11,10 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 from distributed import Reschedule, get_worker
 from distributed.core import Status
-from threadpoolctl import ThreadpoolController
 
 from bigpca.engine.parcel import Parcel, pack, unpack
 from bigpca.engine.plan import format_bytes
@@ -25,6 +23,7 @@ from bigpca.engine.tasks import Task, merge_parts
 from bigpca.errors import BudgetError, DataError
 from bigpca.settings import memory_bytes
 from bigpca.statistics.base import Statistic
+from bigpca.statistics.thin import blas
 from bigpca.storage.location import Location
 
 TOPIC = "bigpca"
@@ -72,14 +71,13 @@ class _Visit:
 _lock = threading.Lock()
 _visits: dict[tuple[str, str], _Visit] = {}
 _blas_limit = ExitStack()
-_blas = cache(ThreadpoolController)
 # Only the thread that limited a process's BLAS can lift the limit.
 _keeper = ThreadPoolExecutor(1, "bigpca-blas")
 
 
 def _one_thread() -> Any:
     """The same on every worker, because the number of threads changes the rounding."""
-    return _blas().limit(limits=1)
+    return blas().limit(limits=1)
 
 
 @contextmanager

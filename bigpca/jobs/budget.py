@@ -18,7 +18,6 @@ from bigpca.model.projection import projection_footprint, tile_rows
 from bigpca.settings import Missing, Options
 from bigpca.solvers.auto import Candidate, choose
 from bigpca.solvers.base import Problem
-from bigpca.solvers.gram import GramSolver
 from bigpca.statistics.maps import ID, VALUES
 from bigpca.statistics.tiles import Recipe
 from bigpca.storage.location import Location
@@ -93,10 +92,10 @@ def forecast(problem: Problem, scores: bool, options: Options, committing: int =
         d, k, missing = problem.d, problem.k, problem.settings.missing
         first = choose(replace(problem, engine=engine))
         assert first.cost is not None
-        is_gram, schema = first.solver.name == GramSolver.name, problem.schema
-        has_moments = not (first.solver.iterative or is_gram)
-        # Its eigenvectors are the scores, if no row is weighted and nothing goes beside them.
-        free = is_gram and not (schema.weighted or missing == "drop" or schema.ids or diagnostics)
+        by_rows, schema = first.cost.scores, problem.schema
+        has_moments = not (first.solver.iterative or by_rows)
+        # Its scores will do if no row is weighted and nothing goes beside them.
+        free = by_rows and not (schema.weighted or missing == "drop" or schema.ids or diagnostics)
         held = model_bytes(d, k, moment_matrices(missing) * has_moments)
         afterwards = committing + (_REPORT_BYTES + held) * (options.report is not None)
         peaks = [first.cost.memory, engine.afford(held + _SAVING_COPIES * 8 * d * k + afterwards)]

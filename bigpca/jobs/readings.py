@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from bigpca.errors import UsageError
+from bigpca.errors import OptionError
 from bigpca.model.model import Model
 from bigpca.schema import Features
 from bigpca.settings import Reading
@@ -59,9 +59,11 @@ def open_as_usual(data: Any, given: Reading, usual: Reading) -> tuple[Source, Re
         reading = msgspec.structs.replace(given, **{k: v for k, v in added.items() if v})
         try:
             source = open_source(data, reading)
-        except UsageError as refusal:
-            lacking = refusal if str(refusal).startswith("columns:") else lacking
-            if (fewer := _without_refused(added, str(refusal))) == added:
+        except OptionError as refusal:
+            lacking = (
+                refusal if refusal.option == "columns" and refusal.column is not None else lacking
+            )
+            if (fewer := _without_refused(added, refusal)) == added:
                 raise
             added = fewer
             continue
@@ -71,21 +73,14 @@ def open_as_usual(data: Any, given: Reading, usual: Reading) -> tuple[Source, Re
         return source, resolved(reading, source)
 
 
-def _without_refused(options: dict[str, Any], refusal: str) -> dict[str, Any]:
+def _without_refused(options: dict[str, Any], refusal: OptionError) -> dict[str, Any]:
     """Give up an option that the format lacks, or a column or dimension that the data lacks.
 
-    A missing layer or variable stays an error, since another would give wrong scores.
+    A missing layer, variable or weight stays an error, since another would give wrong scores.
     """
-    rest = {}
-    for option, value in options.items():
-        if refusal.startswith(f"{option}:") and option in ("exclude", "id_columns"):
-            rest[option] = tuple(name for name in value if f"no column {name!r}" not in refusal)
-        elif not (refusal.startswith(f"{option} does not apply") or _lacks(option, refusal)):
-            rest[option] = value
-    return rest
-
-
-def _lacks(option: str, refusal: str) -> bool:
-    return option in ("columns", "sample_dims") and refusal.startswith(
-        (f"{option}:", f"{option} is")
-    )
+    option, column = refusal.option, refusal.column
+    if column is None or option == "columns":
+        return {name: value for name, value in options.items() if name != option}
+    if option == "sample_weight" or option not in options:
+        return options
+    return options | {option: tuple(name for name in options[option] if name != column)}

@@ -17,6 +17,7 @@ from bigpca.statistics.base import MEMORY_BYTES_PER_SECOND, Footprint, Rows, sec
 from bigpca.statistics.maps import VALUES, Piece, id_arrays
 from bigpca.statistics.offset import Offset
 from bigpca.statistics.product import product_rows
+from bigpca.statistics.thin import thin_seconds, times
 from bigpca.statistics.tiles import Frame, Recipe, Tile
 
 T2, ERROR = "hotelling_t2", "reconstruction_error"
@@ -46,7 +47,7 @@ def projection_footprint(recipe: Recipe, schema: Schema, k: int, diagnostics: bo
     if recipe.sparse:
         flops = 2 * d * k * (schema.density or 1)
         return Footprint(0, work + 24 * 2**20, seconds_for(flops, "sparse", recipe.dtype))
-    seconds = seconds_for(2 * d * k, "thin", recipe.dtype) + 4 * d / MEMORY_BYTES_PER_SECOND
+    seconds = thin_seconds(d, k, recipe.dtype) + 2 * d / MEMORY_BYTES_PER_SECOND
     return Footprint(0, work, seconds * (1 + 2 * diagnostics))
 
 
@@ -107,7 +108,7 @@ class Project:
         if self.limits:
             components, factor, lag = (part.astype(dtype) for part in (components, factor, lag))
         for tile in tiles:
-            scores = tile.values @ matrix
+            scores = times(tile.values, matrix)
             offset.add(scores, scores)
             arrays, counts = {VALUES: scores}, {"filled": tile.filled}
             if self.limits:

@@ -39,11 +39,16 @@ class Problem:
         return self.schema.features.size
 
     @property
+    def count(self) -> int | None:
+        """The components, if they do not depend on the data."""
+        asked = self.settings.n_components
+        return asked if isinstance(asked, int) else None
+
+    @property
     def k(self) -> int:
         """The components; a guess if they depend on the spectrum."""
-        asked = self.settings.n_components
-        guess = _GUESSED_COMPONENTS if isinstance(asked, float) else self.d
-        return max(1, min(asked if isinstance(asked, int) else guess, self.n, self.d))
+        guess = _GUESSED_COMPONENTS if isinstance(self.settings.n_components, float) else self.d
+        return max(1, min(self.count or guess, self.n, self.d))
 
     def recipe(self, dtype: str, rows: int, *, sparse: bool = False) -> Recipe:
         missing = self.settings.missing
@@ -67,12 +72,18 @@ class Cost:
     memory: int
     """The peak, per process."""
     seconds: float
+    copies: bool = False
+    """Whether it makes a temporary copy of the data."""
+    scores: bool = False
+    """Whether it works in the rows' space, and so finds their scores."""
 
     @classmethod
     def of(cls, route: Route, driver_memory: int, driver_seconds: float) -> "Cost":
         """Of one pass, with the copy that it may need, and the driver's work after it."""
         seconds = route.plan.seconds + (route.copy.seconds if route.copy else 0) + driver_seconds
-        return cls(2 if route.copy else 1, max(route.memory, driver_memory), seconds)
+        return cls(
+            2 if route.copy else 1, max(route.memory, driver_memory), seconds, bool(route.copy)
+        )
 
 
 class TooSlowError(Exception):

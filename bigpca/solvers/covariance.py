@@ -14,8 +14,7 @@ class Covariance:
 
     def cost(self, problem: Problem, arithmetic: Arithmetic) -> Cost:
         footprint = moments(problem, arithmetic).footprint(problem.schema)
-        route, d, asked = problem.engine.route(footprint), problem.d, problem.settings.n_components
-        k = asked if isinstance(asked, int) else None
+        route, d, k = problem.engine.route(footprint), problem.d, problem.count
         driver = problem.engine.afford(footprint.value_bytes + 8 * d * d + eigh_bytes(d, k))
         return Cost.of(route, driver, problem.driver_seconds(eigh_seconds(d, k)))
 

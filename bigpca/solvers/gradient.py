@@ -5,16 +5,15 @@ their gradients and the last step, which is an exact line search along conjugate
 (LOBPCG). With a `learning_rate`, one vector at a time takes the textbook's fixed steps.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
 from bigpca.schema import Array
-from bigpca.solvers.accuracy import BOUND, EPS, product_slack
+from bigpca.solvers.accuracy import BOUND, EPS
 from bigpca.solvers.base import Arithmetic, Cost, Problem
-from bigpca.solvers.iteration import PROBES, Iteration, rest_squares, unconverged
-from bigpca.solvers.operator import Operator
-from bigpca.solvers.rank import kept, padded
+from bigpca.solvers.by_features import ByFeatures
+from bigpca.solvers.iteration import LEAST_SPARE, Iteration, rest_squares, unconverged
+from bigpca.solvers.operator import PROBES, Found, Operator
+from bigpca.solvers.rank import kept
 from bigpca.solvers.spectrum import Spectrum, Step
 from bigpca.solvers.subspace import Subspace
 
@@ -33,15 +32,19 @@ class Gradient:
 
     def cost(self, problem: Problem, arithmetic: Arithmetic) -> Cost:
         if problem.settings.learning_rate is None:
-            return Iteration(problem, arithmetic, _BLOCKS, _TYPICAL_PASSES).cost()
-        return Iteration(problem, "float64", _BLOCKS, _TYPICAL_FIXED_STEPS * problem.k).cost()
+            return _iteration(problem, arithmetic, _TYPICAL_PASSES).cost()
+        return _iteration(problem, "float64", _TYPICAL_FIXED_STEPS * problem.k).cost()
 
     def solve(
         self, problem: Problem, arithmetic: Arithmetic, earlier: Spectrum | None, patience: float
     ) -> Spectrum:
         if (rate := problem.settings.learning_rate) is not None:
             return _fixed_steps(problem, rate)
-        return Iteration(problem, arithmetic, _BLOCKS, _TYPICAL_PASSES).solve(earlier, patience)
+        return _iteration(problem, arithmetic, _TYPICAL_PASSES).solve(earlier, patience)
+
+
+def _iteration(problem: Problem, dtype: str, passes: int) -> Iteration:
+    return Iteration(problem, ByFeatures(problem, dtype), LEAST_SPARE, _BLOCKS, passes)
 
 
 def _fixed_steps(problem: Problem, rate: float) -> Spectrum:
@@ -49,34 +52,31 @@ def _fixed_steps(problem: Problem, rate: float) -> Spectrum:
     settings, d = problem.settings, problem.d
     probes = np.random.default_rng([settings.random_state, 1]).standard_normal((PROBES, d))
     held = 8 * d * (4 * problem.k + 16)
-    operator = Operator(
-        problem, "float64", probes, held=held, passes=_TYPICAL_FIXED_STEPS, sparse=False
-    )
-    scaling, counts = operator.scaling, operator.counts
-    if not scaling.finite:
-        return Spectrum.failed(scaling, counts)
-    probed = operator.first if operator.exact else operator(probes)
-    random, total = np.random.default_rng(settings.random_state), scaling.variance.sum()
-    rank = min(int(scaling.live.sum()), counts.used - settings.center)
+    side = ByFeatures(problem, "float64", sparse=False)
+    operator = side.operator(probes, held, _TYPICAL_FIXED_STEPS, None)
+    start = operator.start
+    if not np.isfinite(start.total):
+        return operator.spectrum(None)
+    probed = start.image if start.exact else operator(probes)
+    random, counts = np.random.default_rng(settings.random_state), start.counts
+    rank = min(int(start.live.sum()), counts.used - settings.center)
     space, found = Subspace(d), np.zeros((0, d))
     errors: list[float] = []
     history: list[Step] = []
     while len(found) < min(
-        k := kept(settings, space.values(), total, counts.samples, operator.most), rank
+        k := kept(settings, space.values(), start.total, counts.samples, start.most), rank
     ):
-        start = random.standard_normal(d) * scaling.live
-        w, image, error = _climb(problem, operator, rate, start, found, space.values(), history)
+        w = random.standard_normal(d) * start.live
+        w, image, error = _climb(problem, operator, rate, w, found, space.values(), history)
         found = np.vstack([found, w])
         space.add(w[None], image[None])
         errors.append(error)
     # Each vector is a little off, which the later ones inherit. A rotation among them undoes that.
     ritz = space.ritz(len(found))
-    values = np.maximum(ritz.values, 0)
-    slack = ritz.coefficients**2 @ errors + 8 * EPS * total
-    slack += product_slack(ritz.vectors, values, scaling.noise, scaling.variance)
+    pairs = np.maximum(ritz.values, 0), ritz.vectors, ritz.residuals
+    slack = ritz.coefficients**2 @ errors + 8 * EPS * start.total
     rest = rest_squares(probed, ritz.vectors)
-    spectrum = Spectrum(padded(values, k), ritz.vectors, padded(slack, k), rest, scaling, counts)
-    return replace(spectrum, history=tuple(history))
+    return operator.spectrum(Found(k, *pairs, slack, rest, tuple(history)))
 
 
 def _climb(
@@ -90,7 +90,7 @@ def _climb(
 ) -> tuple[Array, Array, float]:
     """w ← w + rate · 2Cw, deflate, normalise. Returns w, C w and the error of wᵀCw."""
     tol, most = problem.settings.tol, problem.settings.max_iter or _MOST_FIXED_STEPS
-    rounding, before = 8 * EPS * operator.scaling.variance.sum(), 0.0
+    rounding, before = 8 * EPS * operator.start.total, 0.0
     while True:
         w = w - found @ w @ found
         w /= np.linalg.norm(w)

@@ -4,28 +4,25 @@ They differ in how much of the subspace they keep.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bigpca.errors import ConvergenceError
 from bigpca.schema import Array
-from bigpca.solvers.accuracy import BOUND, EPS, product_slack
+from bigpca.solvers.accuracy import BOUND, EPS
 from bigpca.solvers.base import Cost, Problem, TooSlowError
-from bigpca.solvers.operator import Operator, product
-from bigpca.solvers.rank import kept, padded
+from bigpca.solvers.dense import eigh_seconds
+from bigpca.solvers.operator import PROBES, Found, Operator, Pace, Side
+from bigpca.solvers.rank import kept
 from bigpca.solvers.spectrum import Spectrum, Step
 from bigpca.solvers.subspace import Ritz, Subspace, whitener
 from bigpca.statistics.base import seconds_for
-from bigpca.statistics.product import Product
 
 _MOST_PASSES = 500
 
 # A residual, or a measured asymmetry, gives the typical size of an error and not its limit.
 _MARGIN = 4
-
-# Random vectors whose images estimate Σ λ² over the rest of the spectrum.
-PROBES = 6
 
 # An eigenvalue that is not kept is recorded if it is known this well, at the least.
 _FURTHER_TOL = 0.02
@@ -33,59 +30,54 @@ _FURTHER_TOL = 0.02
 # Where a variance fraction starts. The block then grows until it reaches the fraction.
 _FIRST_COUNT = 10
 
+LEAST_SPARE = 1 / 3
 
-def block_size(k: int, d: int) -> int:
+
+def block_size(k: int, size: int, spare: float) -> int:
     """Spare vectors speed up the last kept ones. BLAS works in multiples of eight."""
-    return min(8 * math.ceil((k + max(PROBES, k // 3)) / 8), d)
+    return min(8 * math.ceil((k + max(PROBES, int(k * spare))) / 8), size)
 
 
 @dataclass(frozen=True)
 class Iteration:
     problem: Problem
-    dtype: str
+    side: Side
+    spare: float
+    """The spare vectors in a block, for each kept one."""
     blocks: int
     """The most blocks in the subspace, at least 3."""
-    passes: int
+    passes: float
     """How many it typically takes."""
 
     def cost(self) -> Cost:
-        engine, b = self.problem.engine, block_size(self.problem.k, self.problem.d)
-        held, (first, later, kept_bytes) = self._held(b), self._pass_seconds(b)
-        route = engine.route(
-            self._product(b).footprint(self.problem.schema), held=held + kept_bytes
-        )
-        copy = route.copy.seconds if route.copy else 0
-        memory = max(route.memory, engine.afford(held))
-        return Cost(
-            self.passes + bool(route.copy), memory, copy + first + (self.passes - 1) * later
+        pace = self._pace(self._block(self.problem.k))
+        once, seconds = pace.once, self.passes * pace.seconds
+        return replace(
+            once, passes=once.passes + round(self.passes), seconds=once.seconds + seconds
         )
 
     def solve(self, earlier: Spectrum | None, patience: float) -> Spectrum:
-        problem, settings = self.problem, self.problem.settings
+        problem, settings, size = self.problem, self.problem.settings, self.side.size
         growing = isinstance(settings.n_components, float)
-        b = block_size(min(_FIRST_COUNT, problem.k) if growing else problem.k, problem.d)
+        b = self._block(min(_FIRST_COUNT, problem.k) if growing else problem.k)
         random = np.random.default_rng(settings.random_state)
-        start = random.standard_normal((b, problem.d), np.float32).astype(np.float64)
-        if earlier is not None and (known := min(len(earlier.vectors), b - PROBES)) > 0:
-            start[:known] = earlier.vectors[:known] * problem.d**0.5
-        sparse = earlier is None or earlier.scaling.near_zero
-        operator = Operator(
-            problem, self.dtype, start, held=self._held(b), passes=self.passes, sparse=sparse
-        )
-        scaling, counts = operator.scaling, operator.counts
-        if not (scaling.finite and np.isfinite(operator.first).all()):
-            return Spectrum.failed(scaling, counts)
-        space = Subspace(problem.d)
-        space.reserve(min(self.blocks * b, problem.d))
-        probes = _begin(space, operator, start, random)
-        del start
-        dimension, total = int(scaling.live.sum()), scaling.variance.sum()
-        rank = min(dimension, counts.used - settings.center)
+        block = random.standard_normal((b, size), np.float32).astype(np.float64)
+        operator = self.side.operator(block, self._held(b), round(self.passes), earlier)
+        start = operator.start
+        if not (np.isfinite(start.total) and np.isfinite(start.image).all()):
+            return operator.spectrum(None)
+        space = Subspace(size)
+        space.reserve(min(self.blocks * b, size))
+        probes = _begin(space, operator, block, random)
+        del block
+        counts, dimension = start.counts, int(start.live.sum())
+        rank = min(dimension, counts.used - settings.center, start.most)
         history: list[Step] = []
         previous = np.zeros((0, 0))
         while True:
-            k = kept(settings, np.maximum(space.values(), 0), total, counts.samples, operator.most)
-            if (wanted := min(block_size(k, problem.d), 2 * b)) > b:
+            values = np.maximum(space.values(), 0) if growing else np.zeros(0)
+            k = kept(settings, values, start.total, counts.samples, start.most)
+            if (wanted := min(self._block(k), 2 * b)) > b:
                 b, operator.held = wanted, self._held(wanted)
                 problem.engine.afford(operator.held)
             ritz = space.ritz(b)
@@ -101,7 +93,7 @@ class Iteration:
             # orthogonal to it.
             useful = ritz.norms > settings.tol / 8 * ritz.values[:b]
             useful[:found] |= pending
-            more = random.standard_normal((b - len(useful), problem.d)) * scaling.live
+            more = random.standard_normal((b - len(useful), size)) * start.live
             directions = space.outside(np.concatenate([ritz.residuals[useful], more]))
             if not len(directions):
                 break
@@ -113,40 +105,32 @@ class Iteration:
             del ritz
             space.add(directions, operator(directions))
 
-        vectors, values = ritz.vectors[:found], np.maximum(ritz.values[:found], 0)
-        slack += product_slack(vectors, values, scaling.noise, scaling.variance, operator.lag)
+        known = found + _further(ritz, found, rank)
+        values = np.maximum(ritz.values[:known], 0)
         slack += _MARGIN * ritz.noise[:found] / max(space.size, 1) ** 0.5
         # A residual that rounding keeps above the tolerance calls for better arithmetic.
         blurred = (ritz.norms + ritz.noise / 2)[:found]
-        slack = np.where(blurred > settings.tol * values, np.maximum(slack, blurred), slack)
-        known = found + _further(ritz, found, rank)
-        spectrum = padded(np.maximum(ritz.values[:known], 0), max(k, known))
-        rest, steps = rest_squares(probes, ritz.vectors[:known]), tuple(history)
-        return Spectrum(spectrum, vectors, padded(slack, k), rest, scaling, counts, history=steps)
+        slack = np.where(blurred > settings.tol * values[:found], np.maximum(slack, blurred), slack)
+        pairs = ritz.vectors[:found], ritz.residuals[:found]
+        rest = rest_squares(probes, ritz.vectors[:known])
+        del space
+        return operator.spectrum(Found(k, values, *pairs, slack, rest, tuple(history)))
 
-    def _product(self, b: int) -> Product:
-        """A stand-in that takes no memory, for planning."""
-        vectors = np.broadcast_to(np.zeros(1, self.dtype), (self.problem.d, b))
-        return product(self.problem, self.dtype, vectors)
+    def _block(self, k: int) -> int:
+        return block_size(k, self.side.size, self.spare)
 
     def _held(self, b: int) -> int:
         """The basis, its image, and the blocks in between."""
-        d = self.problem.d
-        return 8 * d * (2 * min(self.blocks * b, d) + 6 * b + 16)
+        size = self.side.size
+        return 8 * size * (2 * min(self.blocks * b, size) + 7 * b + 16)
 
-    def _pass_seconds(self, b: int) -> tuple[float, float, int]:
-        """The time of the first pass and of a later one, and the bytes of tiles kept."""
-        problem, held = self.problem, self._held(b)
-        statistic = self._product(b)
-        footprint = statistic.footprint(problem.schema)
-        plan = problem.engine.route(footprint, held=held).plan
-        size = problem.engine.keep_size(statistic.recipe, footprint, held, self.passes)
-        basis = min(self.blocks, self.passes / 2 + 1) * b
-        driver = problem.driver_seconds(
-            seconds_for(24 * problem.d * b * (basis + 32), "thin", "float64")
-        )
-        later = problem.n * footprint.row_seconds / plan.threads if size else plan.seconds
-        return plan.seconds + driver + size / 3e9, later + driver, size
+    def _pace(self, b: int) -> Pace:
+        """With the driver's arithmetic."""
+        pace = self.side.pace(b, self._held(b), round(self.passes))
+        size, basis = self.side.size, min(self.blocks, self.passes / 2 + 1) * b
+        seconds = seconds_for(32 * size * b * (basis + 32), "thin", "float64")
+        seconds += eigh_seconds(min(int(1.2 * basis), size), None)
+        return replace(pace, seconds=pace.seconds + self.problem.driver_seconds(seconds))
 
     def _check_pace(
         self, operator: Operator, ritz: Ritz, history: list[Step], found: int, patience: float
@@ -158,7 +142,7 @@ class Iteration:
             b, last = len(ritz.norms), ritz.values[found - 1]
             gap = max(last / max(ritz.values[b - 1], EPS * last, 1e-300) - 1, 1e-6)
             left = math.log(max(residual / settings.tol, 1)) / math.acosh(1 + 2 * gap)
-            if max(left, operator.passes / 2) * self._pass_seconds(b)[1] > patience:
+            if max(left, operator.passes / 2) * self._pace(b).seconds > patience:
                 raise TooSlowError
         if spent:
             raise (
@@ -186,16 +170,16 @@ def rest_squares(probes: Array, vectors: Array) -> float:
     return float(np.vdot(outside, outside)) / len(probes)
 
 
-def _begin(space: Subspace, operator: Operator, start: Array, random: np.random.Generator) -> Array:
+def _begin(space: Subspace, operator: Operator, block: Array, random: np.random.Generator) -> Array:
     """Put the first block into the subspace, and return the images of some random vectors."""
-    live, image = operator.scaling.live, operator.first
-    if not operator.exact:
+    live, image = operator.start.live, operator.start.image
+    if not operator.start.exact:
         probes = random.standard_normal((PROBES, len(live)))
-        start = np.concatenate([space.outside(image) * live.sum() ** 0.5, probes])
-        image = operator(start)
-    start *= live
-    change = whitener(start, 1e-2 * live.sum())
-    space.add(change @ start, change @ image)
+        block = np.concatenate([space.outside(image) * live.sum() ** 0.5, probes])
+        image = operator(block)
+    block *= live
+    change = whitener(block, 1e-2 * live.sum())
+    space.add(change @ block, change @ image)
     return image[-PROBES:].copy()
 
 

@@ -1,10 +1,18 @@
 """Block Krylov from a random start. It keeps its basis, and restarts only to stay in budget."""
 
+import math
+from collections.abc import Iterator
+
+from bigpca.errors import BudgetError
 from bigpca.solvers.base import Arithmetic, Cost, Problem
-from bigpca.solvers.iteration import Iteration, block_size
+from bigpca.solvers.by_features import ByFeatures
+from bigpca.solvers.by_rows import ByRows
+from bigpca.solvers.iteration import LEAST_SPARE, Iteration, block_size
+from bigpca.solvers.operator import Side
 from bigpca.solvers.spectrum import Spectrum
 
-_TYPICAL_PASSES = 8
+# Spare vectors for each kept one. Wider blocks take fewer passes, which pays if reading is slow.
+_SPARE = (LEAST_SPARE, 1, 2, 4)
 
 # Beyond this many blocks, orthogonalising costs more than the passes that it saves.
 _MOST_BLOCKS = 12
@@ -19,16 +27,46 @@ class Krylov:
     iterative = True
 
     def cost(self, problem: Problem, arithmetic: Arithmetic) -> Cost:
-        return _iteration(problem, arithmetic).cost()
+        return _quickest(problem, arithmetic)[0]
 
     def solve(
         self, problem: Problem, arithmetic: Arithmetic, earlier: Spectrum | None, patience: float
     ) -> Spectrum:
-        return _iteration(problem, arithmetic).solve(earlier, patience)
+        return _quickest(problem, arithmetic)[1].solve(earlier, patience)
 
 
-def _iteration(problem: Problem, dtype: str) -> Iteration:
-    driver = problem.engine.driver
-    block = 16 * problem.d * block_size(problem.k, problem.d)
-    blocks = int(_BASIS_SHARE * (driver.memory - driver.baseline) / block)
-    return Iteration(problem, dtype, max(3, min(blocks, _MOST_BLOCKS)), _TYPICAL_PASSES)
+def _quickest(problem: Problem, dtype: str) -> tuple[Cost, Iteration]:
+    """Of the iterations that fit. One that needs no temporary copy of the data comes first."""
+    options, refusals = [], []
+    for side in _sides(problem, dtype):
+        try:
+            for iteration in _iterations(problem, side):
+                options.append((iteration.cost(), iteration))
+        except BudgetError as refusal:
+            refusals.append(refusal)
+    if not options:
+        raise min(refusals, key=lambda refusal: refusal.needed or math.inf)
+    return min(options, key=lambda option: (option[0].copies, option[0].seconds))
+
+
+def _sides(problem: Problem, dtype: str) -> Iterator[Side]:
+    yield ByFeatures(problem, dtype)
+    if (problem.schema.n_rows or math.inf) < problem.d:
+        yield ByRows(problem, dtype)
+
+
+def _iterations(problem: Problem, side: Side) -> Iterator[Iteration]:
+    """With ever wider blocks, for as long as the basis has room for all of their passes."""
+    driver, k = problem.engine.driver, problem.k
+    for spare in _SPARE:
+        b = block_size(k, side.size, spare)
+        blocks = int(_BASIS_SHARE * (driver.memory - driver.baseline) / (16 * side.size * b))
+        passes = _likely_passes(k, b, problem.settings.tol)
+        if spare > LEAST_SPARE and blocks < passes:
+            return
+        yield Iteration(problem, side, spare, max(3, min(blocks, _MOST_BLOCKS)), passes)
+
+
+def _likely_passes(k: int, b: int, tol: float) -> float:
+    """If eigenvalues fall as 1/i. After a start, residuals shrink as Chebyshev polynomials do."""
+    return 2 + 0.85 * math.log(1 / min(tol, 1e-3)) / math.acosh(2 * (b + 1) / min(k, b) - 1)

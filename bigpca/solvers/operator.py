@@ -1,73 +1,111 @@
-"""The covariance matrix as a function, V ↦ C V, at one pass a call. Vectors are rows."""
+"""The contract between an iteration and the matrix that it multiplies by. Vectors are rows."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Protocol
 
-import numpy as np
-
+from bigpca.engine.keeping import FRESH_BYTES_PER_SECOND
 from bigpca.schema import Array
-from bigpca.solvers.base import Problem
-from bigpca.solvers.rank import most_components
-from bigpca.solvers.spectrum import Counts
-from bigpca.statistics.product import Product, product_rows
+from bigpca.solvers.accuracy import product_slack
+from bigpca.solvers.base import Cost, Problem
+from bigpca.solvers.rank import padded
+from bigpca.solvers.spectrum import Counts, Spectrum, Step
+from bigpca.statistics.base import Footprint
 from bigpca.statistics.scaling import Scaling
+from bigpca.statistics.tiles import Recipe
 
-_LABEL = "Iterating"
+LABEL = "Iterating"
 
-
-def product(problem: Problem, dtype: str, vectors: Array, *, sparse: bool = True) -> Product:
-    """Dense tiles or, if allowed and cheaper, sparse products. `vectors` has shape (d, b)."""
-    forms = (False, True) if sparse and problem.schema.density is not None else (False,)
-    rows = product_rows(problem.d, dtype)
-    choices = (Product(problem.recipe(dtype, rows, sparse=form), vectors) for form in forms)
-    return min(choices, key=lambda choice: choice.footprint(problem.schema).row_seconds)
+# Random vectors whose images estimate Σ λ² over the rest of the spectrum.
+PROBES = 6
 
 
-class Operator:
-    """Making one takes the first pass, which finds the means and multiplies `start` as well.
+@dataclass(frozen=True, eq=False)
+class Start:
+    """What the first pass finds."""
 
-    `first` is C · `start` if `exact`. Scales and the means for gaps are not known in time, and
-    where they matter, `first` is only a better place to start.
-    """
+    counts: Counts
+    most: int
+    """The most components that the data allows."""
+    live: Array
+    """Shape (size,): false where the matrix has a row of zeros."""
+    total: float
+    """The trace. Not finite if the arithmetic overflowed or underflowed."""
+    image: Array
+    """The matrix times the first block if `exact`, and otherwise only a better place to start."""
+    exact: bool = True
 
-    def __init__(
-        self, problem: Problem, dtype: str, start: Array, *, held: int, passes: int, sparse: bool
-    ) -> None:
-        engine, settings, weights = problem.engine, problem.settings, problem.schema.feature_weights
-        self._engine, self._dtype, self.held = engine, dtype, held
-        statistic = product(problem, dtype, self._columns(start), sparse=sparse)
-        self._recipe, footprint = statistic.recipe, statistic.footprint(problem.schema)
-        if settings.missing != "mean":
-            engine.keep(self._recipe, footprint, held, passes)
-        squares = "float64" if settings.standardize else dtype
-        summary = problem.reduce(replace(statistic, squares=squares), _LABEL, held)
-        columns, self.passes = summary.columns, 1
-        self.counts = Counts.of(columns)
-        self.most = most_components(
-            engine.source.name, settings, self.counts, int(columns.seen.sum())
-        )
-        with np.errstate(all="ignore"):
-            self.scaling = Scaling.of(columns, settings, weights)
-            self._factor = self.scaling.factor * self.scaling.live
-            self.lag = columns.offset * self._factor
-            self.first = self._finished(summary.matrix, start)
-        self.exact = not (settings.standardize or weights is not None or columns.filled)
-        if settings.missing == "mean":
-            self._recipe = replace(self._recipe, seen=columns.seen, fill=self.scaling.mean)
-            engine.keep(self._recipe, footprint, held, passes)
+
+@dataclass(frozen=True, eq=False)
+class Found:
+    """The result of an iteration, as in `Spectrum`, but in the operator's space."""
+
+    k: int
+    values: Array
+    vectors: Array
+    residuals: Array
+    slack: Array
+    """One for each vector, without the rounding in products."""
+    rest_squares: float
+    history: tuple[Step, ...]
+
+    def spectrum(
+        self, components: Array, scaling: Scaling, counts: Counts, lag: Array | None = None
+    ) -> Spectrum:
+        values = padded(self.values, max(self.k, len(self.values)))
+        kept = values[: len(components)]
+        rounding = product_slack(components, kept, scaling.noise, scaling.variance, lag)
+        slack = padded(self.slack + rounding, self.k)
+        parts = values, components, slack, self.rest_squares, scaling, counts
+        return Spectrum(*parts, history=self.history)
+
+
+class Operator(Protocol):
+    """A symmetric matrix whose eigenvalues are the variances. Making one takes the first pass."""
+
+    start: Start
+    passes: int
+    held: int
+    """The bytes that the driver holds during a pass."""
 
     def __call__(self, vectors: Array) -> Array:
-        """C V, for V of shape (b, d)."""
-        self.passes += 1
-        scaled = vectors * self._factor
-        statistic = Product(self._recipe, self._columns(scaled))
-        summary = self._engine.reduce(statistic, _LABEL, held=self.held)
-        return self._finished(summary.matrix, scaled)
+        """The matrix times vectors of shape (b, size), in one pass."""
 
-    def _columns(self, vectors: Array) -> Array:
-        return np.ascontiguousarray(vectors.astype(self._dtype).T)
+    def spectrum(self, found: Found | None) -> Spectrum:
+        """The components, with the products' rounding in their errors. None is a failure."""
 
-    def _finished(self, scatter: Array, vectors: Array) -> Array:
-        image, weight = scatter.T, self.counts.weight
-        if (left_in := self.scaling.mean - self.scaling.centre).any():
-            image = image + np.outer(vectors @ left_in * weight, left_in)
-        return np.asarray(np.multiply(image, self._factor / (weight - 1), order="C"))
+
+@dataclass(frozen=True)
+class Pace:
+    """What an iteration's passes cost, without the driver's arithmetic."""
+
+    once: Cost
+    """What does not depend on their number: copying or keeping the data, and any last pass."""
+    seconds: float
+    """Of each."""
+
+    @classmethod
+    def of(
+        cls, problem: Problem, recipe: Recipe | None, footprint: Footprint, held: int, passes: int
+    ) -> "Pace":
+        """Of passes over a recipe's tiles or, with None, over slabs."""
+        engine, across = problem.engine, recipe is None
+        kept = engine.keep_size(recipe, footprint, held, passes)
+        route = engine.route(footprint, across=across, held=held + kept)
+        plan, first = route.plan, Cost.of(route, engine.afford(held), 0)
+        computing = (problem.d if across else problem.n) * footprint.row_seconds / plan.threads
+        each = computing if kept else plan.seconds
+        once = first.seconds - each + kept / FRESH_BYTES_PER_SECOND / plan.threads
+        return cls(replace(first, passes=first.passes - 1, seconds=once), each)
+
+
+class Side(Protocol):
+    """The space in which to iterate: that of the features, or that of the rows."""
+
+    @property
+    def size(self) -> int: ...
+
+    def pace(self, b: int, held: int, passes: int) -> Pace:
+        """For about so many passes with b vectors. Reads no data, and may raise `BudgetError`."""
+
+    def operator(self, block: Array, held: int, passes: int, earlier: Spectrum | None) -> Operator:
+        """Take the first pass. `block` is random, and `earlier` may improve some rows of it."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from bigpca.errors import UsageError, require
+from bigpca.errors import OptionError, require
 from bigpca.settings import Reading
 from bigpca.sources.base import Source
 from bigpca.sources.files import is_glob
@@ -96,4 +96,4 @@ def refuse_unused(reading: Reading, honoured: tuple[str, ...], what: str) -> Non
     blank = Reading()
     for option, value in msgspec.structs.asdict(reading).items():
         if value != getattr(blank, option) and option not in (*honoured, "storage_options"):
-            raise UsageError(f"{option} does not apply to {what}. Leave it out.")
+            raise OptionError(f"{option} does not apply to {what}. Leave it out.", option)

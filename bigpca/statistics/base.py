@@ -13,7 +13,7 @@ V = TypeVar("V")
 
 # Rough rates of one core. They rank solvers and size tasks; no result depends on their accuracy.
 MEMORY_BYTES_PER_SECOND = 8e9
-_FLOAT32_FLOPS = {"square": 1.8e11, "thin": 1.2e11, "qr": 4e10, "sparse": 1e10}
+_FLOAT32_FLOPS = {"square": 1.8e11, "thin": 1.7e11, "qr": 4e10, "sparse": 1e10}
 
 
 def seconds_for(flops: float, kind: str, dtype: str) -> float:

@@ -9,6 +9,7 @@ from bigpca.schema import Array, Schema
 from bigpca.statistics.base import MEMORY_BYTES_PER_SECOND, Footprint, seconds_for
 from bigpca.statistics.centred import Centred, Summary, bridge
 from bigpca.statistics.columns import Columns, Tally, column_squares
+from bigpca.statistics.thin import thin_seconds, times
 from bigpca.statistics.tiles import Tile
 
 # Both products read the tile, so it should still be in the last-level cache for the second.
@@ -38,14 +39,14 @@ class Product(Centred):
     def fold(self, tally: Tally, tiles: Iterator[Tile]) -> Summary:
         vectors = self.vectors[tally.frame.index]
         total, squares = np.zeros(vectors.shape), np.zeros(len(vectors))
-        recent, product, rows = np.zeros_like(vectors), np.empty_like(vectors), 0
+        recent, rows = np.zeros_like(vectors), 0
         for tile in tiles:
             tally.add(tile)
             y = tile.values
-            scores = y @ vectors
+            scores = times(y, vectors)
             if tile.weights is not None:
                 scores *= tile.weights[:, None].astype(scores.dtype)
-            recent += np.matmul(y.T, scores, product) if isinstance(y, np.ndarray) else y.T @ scores
+            recent += times(y.T, scores)
             rows += len(scores)
             if rows >= _FLOAT32_ROWS:
                 total += recent
@@ -71,5 +72,5 @@ class Product(Centred):
             entries = d * (schema.density or 1)
             return Footprint(value, work, seconds_for(4 * entries * b, "sparse", recipe.dtype))
         # Each tile also sweeps the (d, b) result, which tells when tiles have few rows.
-        sweep = 4 * d * (1 + 3 * b / recipe.rows) / MEMORY_BYTES_PER_SECOND
-        return Footprint(value, work, seconds_for(4 * d * b, "thin", recipe.dtype) + sweep)
+        sweep = 4 * d * b / recipe.rows / MEMORY_BYTES_PER_SECOND
+        return Footprint(value, work, 2 * thin_seconds(d, b, recipe.dtype) + sweep)

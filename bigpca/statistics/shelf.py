@@ -1,7 +1,8 @@
-"""The tiles of one run, kept in memory between passes."""
+"""The tiles or the blocks of one run, kept in memory between passes."""
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -62,6 +63,27 @@ class Shelf:
         self.rows += rows
         self._stacks.append((stack, parts))
         return self._stacks[-1]
+
+
+class Pile:
+    """Dense blocks as they were read, in a single array of this many `entries`."""
+
+    def __init__(self, dtype: np.dtype[Any], entries: int) -> None:
+        self.rows, self._space = 0, np.empty(entries, dtype)
+        self._blocks: list[Block] = []
+
+    def blocks(self, blocks: Iterator[Block]) -> Iterator[Block]:
+        """The first pass reads `blocks`."""
+        return iter(self._blocks) if self._blocks else map(self._added, blocks)
+
+    def _added(self, block: Block) -> Block:
+        (m, d), strides = block.values.shape, block.values.strides
+        room = self._space[self.rows * d : (self.rows + m) * d]
+        values = room.reshape(d, m).T if strides[0] < strides[1] else room.reshape(m, d)
+        values[...] = block.values
+        self.rows += m
+        self._blocks.append(Block(values))
+        return self._blocks[-1]
 
 
 def _continues(first: Tile, tile: Tile) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,10 @@ from bigpca.statistics.offset import Offset
 
 # Enough to place the shift within a fraction of a deviation of the mean.
 _SAMPLE_ROWS = 32
+
+# Means stay in if they are within one deviation of 0. Sums of 8-bit values and of their squares are
+# exact, so there it is enough if that holds on average, and none is further off than this.
+_MOST_UNSHIFTED_BYTES = 4
 
 _SUM_ROWS = 48
 _ONES = np.ones(_SUM_ROWS, np.float32)
@@ -62,6 +67,8 @@ class Recipe:
         per_entry = float(size)
         if self.maskable or self.missing != "error":
             per_entry += schema.dtype.itemsize + 2
+        if schema.dtype == np.float16:
+            per_entry += 8
         if schema.density is not None:
             per_entry += schema.dtype.itemsize + schema.density * 12
         return int(rows * d * per_entry) + 24 * min(rows, _SAMPLE_ROWS) * min(d, 2**14) + 64 * d
@@ -215,11 +222,15 @@ class Cutter:
         usable = picked.dtype == dtype and picked.flags.forc and self._borrows
         if usable and not frame.back:
             return picked
-        out = (self._room or self._values)(picked.shape)
+        out = self._room(picked.shape) if self._room else self._values(picked)
+        if picked.dtype == np.float16:
+            picked = _halves(dtype).take(picked.view(np.uint16), out=out, mode="wrap")
+        elif picked.dtype.itemsize < dtype.itemsize:
+            picked = _copied(picked, out)
         if frame.back:
             frame.back.add(picked, out)
-        else:
-            np.copyto(out, picked, casting="same_kind")
+        elif picked is not out:
+            _copied(picked, out)
         return out
 
     def _mended(self, tile: Tile, picked: Array) -> Tile:
@@ -234,8 +245,7 @@ class Cutter:
             raise CellError(tile.row + int(i), int(np.flatnonzero(frame.seen)[j]), problem)
         gaps, values = np.isnan(picked, out=refused), tile.values
         if values is picked:
-            values = self._values(picked.shape)
-            np.copyto(values, picked)
+            values = _copied(picked, self._values(picked))
         if recipe.missing == "drop":
             dropped = np.asarray(gaps.any(axis=1))
             values[dropped] = 0
@@ -246,14 +256,29 @@ class Cutter:
         unknown = gaps if recipe.fill is None else None
         return replace(tile, values=values, gaps=unknown, filled=int(np.count_nonzero(gaps)))
 
-    def _values(self, shape: tuple[int, ...]) -> Array:
-        return self._buffer("values", shape, np.dtype(self._recipe.dtype))
+    def _values(self, like: Array) -> Array:
+        """Ordered as `like` is, by rows or by columns, since transposing is slow."""
+        dtype = np.dtype(self._recipe.dtype)
+        if abs(like.strides[0]) < abs(like.strides[1]):
+            return self._buffer("values", like.shape[::-1], dtype).T
+        return self._buffer("values", like.shape, dtype)
 
     def _buffer(self, name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         size, held = shape[0] * shape[1], self._buffers.get(name)
         if held is None or held.size < size or held.dtype != dtype:
             held = self._buffers[name] = np.empty(size, dtype)
         return held[:size].reshape(shape)
+
+
+def _copied(values: Array, out: Array) -> Array:
+    np.copyto(out, values, casting="same_kind")
+    return out
+
+
+@cache
+def _halves(dtype: np.dtype[Any]) -> Array:
+    """Every float16, by its bits. Looking them up is quicker than NumPy's cast."""
+    return np.arange(2**16, dtype=np.uint16).view(np.float16).astype(dtype)
 
 
 def _sums(values: Any, weights: Array | None) -> Array:
@@ -293,7 +318,8 @@ def _shift(raw: Array, index: Array | slice, rows: Array, dtype: str) -> Array:
     offset = sample.sum(axis=0) / len(sample)
     sample -= offset
     mean, spread = first + offset, np.abs(sample, out=sample).sum(axis=0) * (1.25 / len(sample))
-    if (np.abs(mean) <= spread).all():
+    most = _MOST_UNSHIFTED_BYTES if raw.dtype.itemsize == 1 else 1
+    if (np.abs(mean) <= most * spread).all() and np.abs(mean).sum() <= spread.sum():
         return np.zeros(len(mean))
     step = np.ldexp(exact.type(0.5), np.frexp(spread)[1])
     shift = np.where(spread > 0, np.round(mean / step) * step, mean)

@@ -43,6 +43,19 @@ def test_another_list_column_is_not_projected(tmp_path):
             pca.transform_to(later[["box"]], tmp_path / "wrong.zarr")
 
 
+def test_remembered_options_that_a_later_input_cannot_take_are_given_up(tmp_path):
+    TABLE.assign(year=2020, site=7, w=2.0).to_csv(tmp_path / "first.csv", index=False)
+    TABLE.to_parquet(tmp_path / "later.parquet")
+    np.save(tmp_path / "later.npy", X)
+    anndata.AnnData(TABLE.rename(index=str)).write_h5ad(tmp_path / "later.h5ad")
+    options = {"exclude": ["year"], "id_columns": ["site"], "sample_weight": "w"}
+    pca = PCA(2).fit(bigpca.open(tmp_path / "first.csv", **options))
+    for later in tmp_path.glob("later.*"):
+        np.testing.assert_allclose(pca.transform(later), pca.transform(X), atol=1e-12)
+    with pytest.raises(UsageError, match="no column 'w'"):
+        pca.score(tmp_path / "later.parquet")
+
+
 def test_labelled_weights_in_another_order():
     columns, rows = pd.Series([1, 2, 3, 4], list("abcd")), GRID.time % 3 + 1
     found = PCA(2).fit(bigpca.open(TABLE, feature_weights=columns[::-1]))

@@ -15,7 +15,13 @@ from bigpca.sources import open_source
 from bigpca.sources.views import with_feature_weights, with_sample_weight
 from tests.oracle import assert_right, decaying, fitted, normal, truth, with_spectrum
 
-pytestmark = pytest.mark.parametrize("solver", ["auto", *(solver.name for solver in SOLVERS)])
+
+@pytest.fixture(params=["auto", *(solver.name for solver in SOLVERS), "randomized by rows"])
+def solver(request, iterate_by):
+    name, _, side = request.param.partition(" by ")
+    if name == "randomized":
+        iterate_by(side or "features")
+    return name
 
 
 def with_constants():

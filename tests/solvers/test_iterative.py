@@ -42,10 +42,14 @@ def test_fixed_steps_equal_the_textbook():
     np.testing.assert_allclose(np.abs(model.components @ np.transpose(found)), np.eye(3), atol=2e-3)
 
 
-@pytest.mark.parametrize("solver", ["randomized", "gradient"])
+@pytest.mark.parametrize(
+    ("solver", "side"), [("randomized", "features"), ("randomized", "rows"), ("gradient", "features")]
+)
+@pytest.mark.parametrize("top", [1, 30, 300])
 @pytest.mark.parametrize("tol", [1e-4, 1e-8])
-def test_tol_bounds_the_true_residual(solver, tol):
-    x = decaying(1500, 300).astype(np.float32)
+def test_tol_bounds_the_true_residual(solver, side, top, tol, iterate_by):
+    iterate_by(side)
+    x = (decaying(700, 600) + top * normal(700, 1, 1) * normal(1, 600, 2) / 25).astype(np.float32)
     model = fitted(x, 6, svd_solver=solver, tol=tol)
     v, values = model.components, model.variance
     residuals = v @ np.cov(x.astype(float).T) - values[:, None] * v
@@ -64,7 +68,8 @@ def test_no_convergence_is_an_error(settings):
     assert caught.value.exit_code == 4
 
 
-def test_krylov_restarts_within_a_small_budget():
+def test_krylov_restarts_within_a_small_budget(iterate_by):
+    iterate_by("features")
     x = normal(300, 4000).astype(np.float32)
     roomy, tight = (fitted(x, 5, svd_solver="randomized", memory=m) for m in ("1GB", "40MB"))
     assert_right(tight, truth(x))

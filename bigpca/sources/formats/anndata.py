@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bigpca.errors import DataError, UsageError
+from bigpca.errors import DataError, OptionError
 from bigpca.schema import Features, Id, shown, unused_name
 from bigpca.settings import Reading
 from bigpca.sources.base import Block, Run, Source, start_seconds
@@ -30,9 +30,11 @@ class _Annotated(View):
     def __init__(self, matrix: Source, obs: Frame, genes: Features, reading: Reading) -> None:
         asked, weight = reading.id_columns, reading.sample_weight
         if lacking := [name for name in asked if name not in obs.columns]:
-            raise UsageError(
+            raise OptionError(
                 f"id_columns: {obs.name} has no column {lacking[0]!r}. "
-                f"It has: {shown(obs.columns)}."
+                f"It has: {shown(obs.columns)}.",
+                "id_columns",
+                lacking[0],
             )
         self._ids = {
             unused_name(key, obs.columns) if key == _CELL else key: column

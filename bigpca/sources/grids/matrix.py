@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from bigpca.errors import DataError, UsageError
+from bigpca.errors import DataError, OptionError, UsageError
 from bigpca.schema import (
     Array,
     Axis,
@@ -106,10 +106,11 @@ class _Grid:
         if asked is None:
             return dims[:1]
         if not (asked and set(asked) < set(dims) and len(set(asked)) == len(asked)):
-            raise UsageError(
+            raise OptionError(
                 f"sample_dims is {', '.join(asked) or 'empty'}, and {self._name} has the "
                 f"dimensions {', '.join(dims)}. Name some of them, once each, and leave at least "
-                "one for the features."
+                "one for the features.",
+                "sample_dims",
             )
         return asked
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bigpca.errors import DataError, UsageError
+from bigpca.errors import DataError, OptionError, UsageError
 from bigpca.schema import shown
 from bigpca.settings import Reading
 from bigpca.sources.chunked.reader import Reader, Shape
@@ -56,8 +56,9 @@ class Catalog:
         candidates = self._candidates(reading)
         names = shown([f"{p} ({' x '.join(map(str, v.shape))})" for p, v in candidates.items()])
         if reading.variable is not None and "bigpca" in self.attrs and len(candidates) == 1:
-            raise UsageError(
-                f"variable does not apply to {self.name}, which holds only {names}. Leave it out."
+            raise OptionError(
+                f"variable does not apply to {self.name}, which holds only {names}. Leave it out.",
+                "variable",
             )
         if reading.variable is not None:
             raise UsageError(

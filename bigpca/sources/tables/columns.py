@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from bigpca.errors import DataError, UsageError
+from bigpca.errors import DataError, OptionError, UsageError
 from bigpca.schema import shown, unused_name
 from bigpca.settings import Reading
 
@@ -97,9 +97,11 @@ def _check_options(kinds: Mapping[str, Kind], reading: Reading, table: str) -> M
         for column in columns:
             if column not in kinds:
                 nearest = difflib.get_close_matches(column, kinds, n=1, cutoff=0)
-                raise UsageError(
+                raise OptionError(
                     f"{option}: {table} has no column {column!r}. "
-                    f"The nearest is {_quoted(nearest)}."
+                    f"The nearest is {_quoted(nearest)}.",
+                    option,
+                    column,
                 )
             if column in taken:
                 raise UsageError(

@@ -1,0 +1,82 @@
+"""The Gram matrix as a function, U ↦ G U, at one pass over slabs of columns a call.
+
+With far fewer rows than features, the vectors are short, and a slab knows its own scales.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bigpca.schema import Array
+from bigpca.solvers import wide
+from bigpca.solvers.base import Cost, Problem
+from bigpca.solvers.operator import LABEL, Found, Pace, Start
+from bigpca.solvers.rank import most_components
+from bigpca.solvers.spectrum import Spectrum
+from bigpca.statistics.inner import Gram, GramProduct, Inner
+
+
+@dataclass(frozen=True)
+class ByRows:
+    problem: Problem
+    dtype: str
+
+    @property
+    def size(self) -> int:
+        return self.problem.n
+
+    def pace(self, b: int, held: int, passes: int) -> Pace:
+        problem, vectors = self.problem, np.broadcast_to(0.0, (self.size, b))
+        statistic = GramProduct(wide.slabs_of(problem, self.dtype), vectors)
+        pace = Pace.of(problem, None, statistic.footprint(wide.slab_schema(problem)), held, passes)
+        last, memory = wide.components_route(problem, self.dtype)
+        once = pace.once
+        seconds = once.seconds + min(last.plan.seconds, pace.seconds)
+        once = Cost(once.passes + 1, max(once.memory, memory), seconds, once.copies, scores=True)
+        return replace(pace, once=once)
+
+    def operator(
+        self, block: Array, held: int, passes: int, earlier: Spectrum | None
+    ) -> "GramOperator":
+        return GramOperator(self.problem, self.dtype, block, held, passes)
+
+
+class GramOperator:
+    def __init__(self, problem: Problem, dtype: str, block: Array, held: int, passes: int) -> None:
+        engine, slabs = problem.engine, wide.slabs_of(problem, dtype)
+        self._problem, self._dtype, self.held, self.passes = problem, dtype, held, 0
+        first = GramProduct(slabs, block.T.astype(dtype, "C"), variances=True)
+        engine.keep(None, first.footprint(wide.slab_schema(problem)), held, passes)
+        inner, weights, counts = wide.first_pass(problem, first, self._pass)
+        self._slabs, census = replace(slabs, weights=weights), inner.census
+        most = most_components(engine.source.name, problem.settings, counts, census.features)
+        live = np.ones(problem.n, bool) if weights is None else weights > 0
+        self.start = Start(
+            counts, most, live, census.variance, inner.matrix.T / (counts.weight - 1)
+        )
+
+    def __call__(self, vectors: Array) -> Array:
+        inner = self._pass(GramProduct(self._slabs, vectors.T.astype(self._dtype, "C")))
+        return np.divide(inner.matrix.T, self.start.counts.weight - 1, order="C")
+
+    def spectrum(self, found: Found | None) -> Spectrum:
+        counts, weights = self.start.counts, self._slabs.weights
+        left = np.zeros((0, counts.rows)) if found is None else found.vectors
+        loaded = wide.components(self._problem, self._dtype, weights, left.T.copy())
+        if found is None or not loaded.scaling.finite:
+            return Spectrum.failed(loaded.scaling, counts)
+        # Aᵀ magnifies what rounding left of the stronger eigenvectors in u. Gram-Schmidt, to
+        # first order, takes it out again.
+        mending = np.eye(len(left)) - np.tril(loaded.vectors.T @ loaded.vectors, -1)
+        spectrum = found.spectrum(mending @ loaded.vectors.T, loaded.scaling, counts)
+        if weights is not None:
+            return spectrum
+        # The scores along Aᵀ u are G u / √λ, and G u is λ u plus the residual.
+        roots = np.sqrt(found.values[: len(left), None])
+        inverse = np.divide(1, roots, out=np.zeros_like(roots), where=roots > 0)
+        scores = mending @ (roots * left + inverse * found.residuals)
+        return replace(spectrum, left=(inverse * scores).T)
+
+    def _pass(self, statistic: Gram | GramProduct) -> Inner:
+        self.passes += 1
+        return self._problem.engine.reduce(statistic, LABEL, across=True, held=self.held)

@@ -1,0 +1,85 @@
+"""What solvers in the rows' space share: they find eigenvectors U of A Aᵀ, and then take Aᵀ U."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from bigpca.engine.engine import Engine
+from bigpca.engine.route import Route, flipped
+from bigpca.engine.tasks import located
+from bigpca.schema import Array, Schema
+from bigpca.solvers.base import Problem
+from bigpca.solvers.spectrum import Counts
+from bigpca.statistics.inner import Gram, GramProduct, Inner, Loaded, Loadings
+from bigpca.statistics.rowwise import Weights
+from bigpca.statistics.slabs import Slabs
+from bigpca.statistics.tiles import CellError, checked_weights
+
+# A thin product does little arithmetic per entry, so its slab should stay in the cache.
+_THIN_SLAB_BYTES = 8 * 2**20
+
+
+def slab_schema(problem: Problem) -> Schema:
+    return flipped(replace(problem.schema, n_rows=problem.n))
+
+
+def slabs_of(problem: Problem, dtype: str, width: int | None = None) -> Slabs:
+    """Unweighted slabs of this width, or of one that suits thin products."""
+    width = width or max(64, _THIN_SLAB_BYTES // (problem.n * np.dtype(dtype).itemsize))
+    recipe = problem.recipe(dtype, width)
+    return Slabs(recipe, problem.settings, None, problem.schema.feature_weights)
+
+
+def first_pass(
+    problem: Problem, statistic: Gram | GramProduct, run: Callable[[Gram | GramProduct], Inner]
+) -> tuple[Inner, Array | None, Counts]:
+    """The statistic's value with the rows weighted, and those weights."""
+
+    def weighted(weights: Array | None) -> Inner:
+        return run(replace(statistic, slabs=replace(statistic.slabs, weights=weights)))
+
+    n, weights = problem.n, _row_weights(problem.engine) if problem.schema.weighted else None
+    inner = weighted(weights)
+    if dropped := int(inner.census.dropped.sum()):
+        # A gap in one slab takes its row out of the means of all the others.
+        weights = np.where(inner.census.dropped, 0.0, 1.0 if weights is None else weights)
+        del inner
+        inner = weighted(weights)
+    used, weight = (n, n) if weights is None else (np.count_nonzero(weights), weights.sum())
+    return inner, weights, Counts(n, int(used), dropped, inner.census.filled, float(weight))
+
+
+def components_route(problem: Problem, dtype: str) -> tuple[Route, int]:
+    """The last pass, and the peak memory of it and of what follows."""
+    loadings = Loadings(slabs_of(problem, dtype), np.broadcast_to(0.0, (problem.n, problem.k)))
+    held, footprint = _held(problem, problem.k), loadings.footprint(slab_schema(problem))
+    route = problem.engine.route(footprint, across=True, held=held)
+    return route, max(route.memory, problem.engine.afford(2 * held))
+
+
+def components(problem: Problem, dtype: str, weights: Array | None, left: Array) -> Loaded:
+    """The last pass: the unit vectors along Aᵀ U, for `left` U of shape (n, k)."""
+    held, slabs = _held(problem, left.shape[1]), replace(slabs_of(problem, dtype), weights=weights)
+    problem.engine.afford(2 * held)
+    loaded = problem.engine.reduce(Loadings(slabs, left), "Components", across=True, held=held)
+    vectors = loaded.vectors
+    with np.errstate(all="ignore"):
+        norms = np.sqrt(np.einsum("ij,ij->j", vectors, vectors))
+        vectors /= np.where(norms > 0, norms, 1)
+    return loaded
+
+
+def _held(problem: Problem, k: int) -> int:
+    """The pieces of the loadings, and the array that joins them."""
+    return 2 * 8 * problem.d * (k + 8)
+
+
+def _row_weights(engine: Engine) -> Array:
+    source = engine.source
+    if (labels := source.labels()) is None or labels.weights is None:
+        return engine.reduce(Weights(), "Weights")
+    try:
+        return checked_weights(labels.weights, 0)
+    except CellError as error:
+        raise located(error, source.name, source.schema.features) from None
