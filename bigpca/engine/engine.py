@@ -67,14 +67,16 @@ class Engine:
         """The driver's peak if it holds `size` bytes between passes. Raises `BudgetError`."""
         needed = self.driver.baseline + self.source.layout.library_bytes + size
         if self._kept and needed + self._kept.size > self.driver.memory:
-            self._kept = None
+            self._release()
         if needed > self.driver.memory:
             raise over_budget(needed, self.driver)
         return needed
 
-    def keep_size(self, recipe: Recipe | None, footprint: Footprint, held: int, passes: int) -> int:
+    def keep_size(
+        self, recipe: Recipe, footprint: Footprint, held: int, passes: int, across: bool
+    ) -> int:
         """The bytes that `keep` would hold in memory, or 0."""
-        total, across = worth_keeping(self.source, recipe, passes), recipe is None
+        total = worth_keeping(self.source, recipe, passes, across)
         if self.resources.workers or not total:
             return 0
         try:
@@ -85,12 +87,14 @@ class Engine:
             return 0
         return total if full.copy is None and full.plan.threads == free.plan.threads else 0
 
-    def keep(self, recipe: Recipe | None, footprint: Footprint, held: int, passes: int) -> None:
-        """Keep this recipe's tiles, or with None the slabs, if they fit and `passes` repay it."""
-        self._kept = None
-        if size := self.keep_size(recipe, footprint, held, passes):
-            route = self.route(footprint, across=recipe is None, held=held + size)
-            self._kept = Kept.of(recipe, route.plan, size)
+    def keep(
+        self, recipe: Recipe, footprint: Footprint, held: int, passes: int, across: bool = False
+    ) -> None:
+        """Keep this recipe's tiles or slabs from the next pass on, if they fit and it pays."""
+        self._release()
+        if size := self.keep_size(recipe, footprint, held, passes, across):
+            route = self.route(footprint, across=across, held=held + size)
+            self._kept = Kept.of(recipe, across, route.plan, size)
 
     def reduce(
         self,
@@ -139,6 +143,19 @@ class Engine:
         if self.source.schema.n_rows:
             self.reduce(Collect(mapping, outputs), "Projecting")
 
+    def close(self) -> None:
+        """Give back the kept data and any temporary copy, without waiting for a collection."""
+        self._release()
+        self._copies.clear()
+        if self._scratch:
+            self._scratch.close()
+        self._scratch = None
+
+    def _release(self) -> None:
+        if self._kept:
+            self._kept.release()
+        self._kept = None
+
     def _prepared(
         self, statistic: Statistic[V], across: bool, held: int, ids: bool, chunk_rows: int
     ) -> tuple[Source, Plan]:
@@ -146,14 +163,12 @@ class Engine:
         schema = source.schema if source else flipped(self.source.schema)
         footprint = statistic.footprint(schema)
         if kept := self._kept:
-            self._kept = None
             usable = not ids or keeps_whole_rows(schema)
             if source and usable and kept.serves(getattr(statistic, "recipe", None), across):
                 with suppress(BudgetError):
                     route = self.route(footprint, across=across, held=held + kept.size)
-                    self._kept = kept
                     return source, kept.cutting(route.plan)
-        del kept
+            self._release()
         route = self.route(footprint, across=across, held=held)
         if route.copy or source is None:
             source = self._copies[across] = self._copied(across, held)

@@ -1,6 +1,6 @@
 """Whether an iterative solver's data stays in memory between passes.
 
-Rows are kept as the tiles of a recipe. With no recipe, slabs of columns are kept as they were read.
+Rows are kept as finished tiles. Slabs of columns (`across`) are kept in their stored dtype.
 """
 
 from dataclasses import dataclass, field, replace
@@ -28,10 +28,10 @@ def keeps_whole_rows(schema: Schema) -> bool:
     return not schema.weighted and all(spec.dtype != object for spec in schema.ids.values())
 
 
-def worth_keeping(source: Source, recipe: Recipe | None, passes: int) -> int:
+def worth_keeping(source: Source, recipe: Recipe, passes: int, across: bool) -> int:
     """The bytes to keep, if that saves time in so many passes, or else 0."""
     schema = source.schema
-    if recipe is None:
+    if across:
         if schema.density is not None:
             return 0
         row = float(row_bytes(schema))
@@ -50,30 +50,36 @@ def worth_keeping(source: Source, recipe: Recipe | None, passes: int) -> int:
 class Kept:
     """What stays in memory, by run. Every pass that uses it cuts the same runs."""
 
-    recipe: Recipe | None
+    recipe: Recipe
+    across: bool
     runs: int
     size: int
     shelves: dict[int, Shelf | Pile] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, recipe: Recipe | None, plan: Plan, size: int) -> "Kept":
+    def of(cls, recipe: Recipe, across: bool, plan: Plan, size: int) -> "Kept":
         """With nothing to read, tasks keep in step, so a wave needs only one for each thread."""
-        return cls(recipe, min(plan.runs, -(-plan.runs // plan.wave) * plan.threads), size)
+        return cls(recipe, across, min(plan.runs, -(-plan.runs // plan.wave) * plan.threads), size)
 
     def serves(self, recipe: Recipe | None, across: bool) -> bool:
         """Whether it will do for a pass over slabs, or over the tiles of this recipe."""
-        return across if self.recipe is None else not across and self.recipe.serves(recipe)
+        return across == self.across and (across or self.recipe.serves(recipe))
 
     def cutting(self, plan: Plan) -> Plan:
         return replace(plan, runs=self.runs, wave=plan.threads)
+
+    def release(self) -> None:
+        """Dask's finished graphs lie in reference cycles, and still hold the shelves."""
+        for shelf in self.shelves.values():
+            shelf.clear()
 
     def shelf(self, source: Source, start: int, stop: int) -> Shelf | Pile:
         """Of the run of these bands."""
         if start not in self.shelves:
             schema, recipe = source.schema, self.recipe
             entries = (source.first_row(stop) - source.first_row(start)) * schema.features.size
-            if recipe is None:
-                self.shelves[start] = Pile(schema.dtype, entries)
+            if self.across:
+                self.shelves[start] = Pile(recipe.rows, schema.dtype, entries)
             else:
                 self.shelves[start] = Shelf(recipe, 0 if recipe.sparse else entries)
         return self.shelves[start]

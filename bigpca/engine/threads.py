@@ -3,13 +3,12 @@
 import threading
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import nullcontext
 
 from bigpca.engine.plan import Plan
 from bigpca.engine.resources import Resources
 from bigpca.engine.tasks import Part, Task, Tick, constant, tree
+from bigpca.statistics import blas
 from bigpca.statistics.base import Statistic, V
-from bigpca.statistics.thin import blas
 
 
 class Threads:
@@ -29,10 +28,8 @@ class Threads:
                 raise CancelledError
             tick(rows)
 
-        cores = self.resources.threads
-        share = max(1, cores // plan.threads - plan.read_threads)
-        limit = blas().limit(limits=share) if share < cores else nullcontext()
-        with limit, ThreadPoolExecutor(plan.threads, "bigpca") as pool:
+        share = max(1, self.resources.threads // plan.threads - plan.read_threads)
+        with blas.threads(share), ThreadPoolExecutor(plan.threads, "bigpca") as pool:
             try:
                 for tasks in waves:
                     if len(tasks) == 1 and not tasks[0].needs:

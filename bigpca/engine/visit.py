@@ -22,8 +22,8 @@ from bigpca.engine.resources import PROCESS_BYTES, UNSPILLED_SHARE, allowed_memo
 from bigpca.engine.tasks import Task, merge_parts
 from bigpca.errors import BudgetError, DataError
 from bigpca.settings import memory_bytes
+from bigpca.statistics import blas
 from bigpca.statistics.base import Statistic
-from bigpca.statistics.thin import blas
 from bigpca.storage.location import Location
 
 TOPIC = "bigpca"
@@ -77,7 +77,7 @@ _keeper = ThreadPoolExecutor(1, "bigpca-blas")
 
 def _one_thread() -> Any:
     """The same on every worker, because the number of threads changes the rounding."""
-    return blas().limit(limits=1)
+    return blas.controller().limit(limits=1)
 
 
 @contextmanager

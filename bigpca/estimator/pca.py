@@ -1,6 +1,7 @@
 """The estimator: its parameters, and the ways to fit it."""
 
 from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import replace
 from typing import Any, Literal, Self
 
@@ -112,7 +113,8 @@ class PCA(Transformer, Inspection, BaseEstimator):  # type: ignore[misc]
         """
         settings = settings_of(vars(self))
         opened = inputs.to_fit(X, sample_weight)
-        model = fit(Engine(opened, settings.memory), settings).model
+        with closing(Engine(opened, settings.memory)) as engine:
+            model = fit(engine, settings).model
         self._fit = Fit(remembering(model, opened.reading))
         return self
 

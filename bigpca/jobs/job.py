@@ -3,7 +3,7 @@
 import logging
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
@@ -97,6 +97,10 @@ class Bench:
         )
         return self.engines[-1]
 
+    def close(self) -> None:
+        for engine in self.engines:
+            engine.close()
+
 
 def execute(job: Job, work: Callable[[Bench], Outcome]) -> Outcome:
     """Commit what `work` puts in the destination's group, with any model that it returns."""
@@ -131,7 +135,8 @@ def execute(job: Job, work: Callable[[Bench], Outcome]) -> Outcome:
         journal = _journal(job.input, destination.stage) if key and job.input else None
         with connection(options, job.memory), _scratch(destination.stage):
             bench = Bench(job, destination, page, clock, journal)
-            made = work(bench)
+            with closing(bench):
+                made = work(bench)
             if job.input:
                 job.input.watch.check()
         source = bench.engines[-1].source if bench.engines else None

@@ -14,6 +14,7 @@ from bigpca.solvers.accuracy import completed
 from bigpca.solvers.auto import solve
 from bigpca.solvers.base import Problem
 from bigpca.solvers.spectrum import Spectrum
+from bigpca.statistics import blas
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +24,7 @@ class Fitted:
     """Shape (n, k), if the solver found them on its way."""
 
 
+@blas.threads(1)
 def fit(engine: Engine, settings: Settings) -> Fitted:
     spectrum, attempt = solve(Problem(engine, settings))
     schema = engine.source.schema

@@ -28,7 +28,8 @@ class ByRows:
     def pace(self, b: int, held: int, passes: int) -> Pace:
         problem, vectors = self.problem, np.broadcast_to(0.0, (self.size, b))
         statistic = GramProduct(wide.slabs_of(problem, self.dtype), vectors)
-        pace = Pace.of(problem, None, statistic.footprint(wide.slab_schema(problem)), held, passes)
+        footprint = statistic.footprint(wide.slab_schema(problem))
+        pace = Pace.of(problem, statistic.slabs.recipe, footprint, held, passes, across=True)
         last, memory = wide.components_route(problem, self.dtype)
         once = pace.once
         seconds = once.seconds + min(last.plan.seconds, pace.seconds)
@@ -45,8 +46,9 @@ class GramOperator:
     def __init__(self, problem: Problem, dtype: str, block: Array, held: int, passes: int) -> None:
         engine, slabs = problem.engine, wide.slabs_of(problem, dtype)
         self._problem, self._dtype, self.held, self.passes = problem, dtype, held, 0
-        first = GramProduct(slabs, block.T.astype(dtype, "C"), variances=True)
-        engine.keep(None, first.footprint(wide.slab_schema(problem)), held, passes)
+        first = GramProduct(slabs, block.T, variances=problem.count is None)
+        footprint = first.footprint(wide.slab_schema(problem))
+        engine.keep(slabs.recipe, footprint, held, passes, across=True)
         inner, weights, counts = wide.first_pass(problem, first, self._pass)
         self._slabs, census = replace(slabs, weights=weights), inner.census
         most = most_components(engine.source.name, problem.settings, counts, census.features)
@@ -56,7 +58,7 @@ class GramOperator:
         )
 
     def __call__(self, vectors: Array) -> Array:
-        inner = self._pass(GramProduct(self._slabs, vectors.T.astype(self._dtype, "C")))
+        inner = self._pass(GramProduct(self._slabs, vectors.T))
         return np.divide(inner.matrix.T, self.start.counts.weight - 1, order="C")
 
     def spectrum(self, found: Found | None) -> Spectrum:

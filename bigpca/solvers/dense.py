@@ -4,6 +4,7 @@ import numpy as np
 
 from bigpca.schema import Array
 from bigpca.solvers.accuracy import EPS
+from bigpca.statistics import blas
 
 # From this size, finding only the leading eigenvectors repays the import of SciPy.
 _PARTIAL_FROM = 1300
@@ -24,6 +25,10 @@ def eigh_seconds(size: int, k: int | None) -> float:
     return size**3 * 1.3e-10 if _leading(size, k) is None else size**3 * 5e-11 + _PARTIAL_SECONDS
 
 
+def svd_seconds(m: int, d: int) -> float:
+    return min(m, d) * m * d * 4e-10
+
+
 def eigh_bytes(size: int, k: int | None) -> int:
     """Beside the matrix itself."""
     leading = _leading(size, k)
@@ -37,16 +42,18 @@ def leading_eigh(matrix: Array, k: int | None) -> tuple[Array, Array, float]:
     """
     size, leading = len(matrix), _leading(len(matrix), k)
     if leading is None:
-        values, vectors = np.linalg.eigh(matrix)
+        with blas.step(eigh_seconds(size, k)):
+            values, vectors = np.linalg.eigh(matrix)
         rest = 0.0
     else:
         from scipy.linalg import eigh
 
         total = np.vdot(matrix, matrix)
         subset = (size - leading, size - 1)
-        values, vectors = eigh(
-            matrix.T, overwrite_a=True, check_finite=False, subset_by_index=subset
-        )
+        with blas.threads(None):
+            values, vectors = eigh(
+                matrix.T, overwrite_a=True, check_finite=False, subset_by_index=subset
+            )
         rest = max(float(total - values @ values), 0.0)
     return np.maximum(values[::-1], 0), vectors.T[::-1], rest
 
@@ -58,12 +65,13 @@ def is_graded(norms: Array) -> bool:
 def root_eigh(root: Array) -> tuple[Array, Array, Array]:
     """The eigenvalues of RᵀR, their vectors as rows, and their errors, from the SVD of R."""
     norms = np.linalg.norm(root, axis=0)
-    if is_graded(norms):
-        singular, vectors = _jacobi_svd(root)
-        reach = np.sqrt(vectors**2 @ norms**2)
-    else:
-        _, singular, vectors = np.linalg.svd(root, full_matrices=False)
-        reach = singular[:1]
+    with blas.step(svd_seconds(*root.shape)):
+        if is_graded(norms):
+            singular, vectors = _jacobi_svd(root)
+            reach = np.sqrt(vectors**2 @ norms**2)
+        else:
+            _, singular, vectors = np.linalg.svd(root, full_matrices=False)
+            reach = singular[:1]
     moved = 2 * EPS * np.maximum(reach, singular)
     return singular**2, vectors, moved * (2 * singular + moved)
 

@@ -11,7 +11,7 @@ from bigpca.schema import Array
 from bigpca.solvers.accuracy import BOUND, EPS
 from bigpca.solvers.base import Arithmetic, Cost, Problem
 from bigpca.solvers.by_features import ByFeatures
-from bigpca.solvers.iteration import LEAST_SPARE, Iteration, rest_squares, unconverged
+from bigpca.solvers.iteration import Iteration, rest_squares, unconverged
 from bigpca.solvers.operator import PROBES, Found, Operator
 from bigpca.solvers.rank import kept
 from bigpca.solvers.spectrum import Spectrum, Step
@@ -44,7 +44,7 @@ class Gradient:
 
 
 def _iteration(problem: Problem, dtype: str, passes: int) -> Iteration:
-    return Iteration(problem, ByFeatures(problem, dtype), LEAST_SPARE, _BLOCKS, passes)
+    return Iteration(problem, ByFeatures(problem, dtype), 1, _BLOCKS, passes)
 
 
 def _fixed_steps(problem: Problem, rate: float) -> Spectrum:

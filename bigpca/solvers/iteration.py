@@ -17,6 +17,7 @@ from bigpca.solvers.operator import PROBES, Found, Operator, Pace, Side
 from bigpca.solvers.rank import kept
 from bigpca.solvers.spectrum import Spectrum, Step
 from bigpca.solvers.subspace import Ritz, Subspace, whitener
+from bigpca.statistics import blas
 from bigpca.statistics.base import seconds_for
 
 _MOST_PASSES = 500
@@ -30,20 +31,18 @@ _FURTHER_TOL = 0.02
 # Where a variance fraction starts. The block then grows until it reaches the fraction.
 _FIRST_COUNT = 10
 
-LEAST_SPARE = 1 / 3
 
-
-def block_size(k: int, size: int, spare: float) -> int:
+def block_size(k: int, size: int, widening: int) -> int:
     """Spare vectors speed up the last kept ones. BLAS works in multiples of eight."""
-    return min(8 * math.ceil((k + max(PROBES, int(k * spare))) / 8), size)
+    return min(widening * 8 * math.ceil((k + max(PROBES, k // 3)) / 8), size)
 
 
 @dataclass(frozen=True)
 class Iteration:
     problem: Problem
     side: Side
-    spare: float
-    """The spare vectors in a block, for each kept one."""
+    widening: int
+    """How many times wider a block is than it need be."""
     blocks: int
     """The most blocks in the subspace, at least 3."""
     passes: float
@@ -57,6 +56,10 @@ class Iteration:
         )
 
     def solve(self, earlier: Spectrum | None, patience: float) -> Spectrum:
+        with blas.step(self._driver_seconds(self._block(self.problem.k))):
+            return self._solved(earlier, patience)
+
+    def _solved(self, earlier: Spectrum | None, patience: float) -> Spectrum:
         problem, settings, size = self.problem, self.problem.settings, self.side.size
         growing = isinstance(settings.n_components, float)
         b = self._block(min(_FIRST_COUNT, problem.k) if growing else problem.k)
@@ -117,7 +120,7 @@ class Iteration:
         return operator.spectrum(Found(k, values, *pairs, slack, rest, tuple(history)))
 
     def _block(self, k: int) -> int:
-        return block_size(k, self.side.size, self.spare)
+        return block_size(k, self.side.size, self.widening)
 
     def _held(self, b: int) -> int:
         """The basis, its image, and the blocks in between."""
@@ -127,10 +130,14 @@ class Iteration:
     def _pace(self, b: int) -> Pace:
         """With the driver's arithmetic."""
         pace = self.side.pace(b, self._held(b), round(self.passes))
+        driver = self.problem.driver_seconds(self._driver_seconds(b))
+        return replace(pace, seconds=pace.seconds + driver)
+
+    def _driver_seconds(self, b: int) -> float:
+        """After a typical pass, on one thread."""
         size, basis = self.side.size, min(self.blocks, self.passes / 2 + 1) * b
-        seconds = seconds_for(32 * size * b * (basis + 32), "thin", "float64")
-        seconds += eigh_seconds(min(int(1.2 * basis), size), None)
-        return replace(pace, seconds=pace.seconds + self.problem.driver_seconds(seconds))
+        products = seconds_for(32 * size * b * (basis + 32), "thin", "float64")
+        return products + eigh_seconds(min(int(1.2 * basis), size), None)
 
     def _check_pace(
         self, operator: Operator, ritz: Ritz, history: list[Step], found: int, patience: float

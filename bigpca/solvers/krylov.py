@@ -7,12 +7,12 @@ from bigpca.errors import BudgetError
 from bigpca.solvers.base import Arithmetic, Cost, Problem
 from bigpca.solvers.by_features import ByFeatures
 from bigpca.solvers.by_rows import ByRows
-from bigpca.solvers.iteration import LEAST_SPARE, Iteration, block_size
+from bigpca.solvers.iteration import Iteration, block_size
 from bigpca.solvers.operator import Side
 from bigpca.solvers.spectrum import Spectrum
 
-# Spare vectors for each kept one. Wider blocks take fewer passes, which pays if reading is slow.
-_SPARE = (LEAST_SPARE, 1, 2, 4)
+# Wider blocks take fewer passes, which pays if reading is slow.
+_WIDENINGS = (1, 2, 3, 4)
 
 # Beyond this many blocks, orthogonalising costs more than the passes that it saves.
 _MOST_BLOCKS = 12
@@ -58,13 +58,13 @@ def _sides(problem: Problem, dtype: str) -> Iterator[Side]:
 def _iterations(problem: Problem, side: Side) -> Iterator[Iteration]:
     """With ever wider blocks, for as long as the basis has room for all of their passes."""
     driver, k = problem.engine.driver, problem.k
-    for spare in _SPARE:
-        b = block_size(k, side.size, spare)
+    for widening in _WIDENINGS:
+        b = block_size(k, side.size, widening)
         blocks = int(_BASIS_SHARE * (driver.memory - driver.baseline) / (16 * side.size * b))
         passes = _likely_passes(k, b, problem.settings.tol)
-        if spare > LEAST_SPARE and blocks < passes:
+        if widening > 1 and blocks < passes:
             return
-        yield Iteration(problem, side, spare, max(3, min(blocks, _MOST_BLOCKS)), passes)
+        yield Iteration(problem, side, widening, max(3, min(blocks, _MOST_BLOCKS)), passes)
 
 
 def _likely_passes(k: int, b: int, tol: float) -> float:

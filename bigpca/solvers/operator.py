@@ -29,7 +29,7 @@ class Start:
     live: Array
     """Shape (size,): false where the matrix has a row of zeros."""
     total: float
-    """The trace. Not finite if the arithmetic overflowed or underflowed."""
+    """The trace, at least if a fraction of it is asked for. Not finite after an overflow."""
     image: Array
     """The matrix times the first block if `exact`, and otherwise only a better place to start."""
     exact: bool = True
@@ -85,11 +85,17 @@ class Pace:
 
     @classmethod
     def of(
-        cls, problem: Problem, recipe: Recipe | None, footprint: Footprint, held: int, passes: int
+        cls,
+        problem: Problem,
+        recipe: Recipe,
+        footprint: Footprint,
+        held: int,
+        passes: int,
+        across: bool = False,
     ) -> "Pace":
-        """Of passes over a recipe's tiles or, with None, over slabs."""
-        engine, across = problem.engine, recipe is None
-        kept = engine.keep_size(recipe, footprint, held, passes)
+        """Of passes over a recipe's tiles or, if `across`, its slabs."""
+        engine = problem.engine
+        kept = engine.keep_size(recipe, footprint, held, passes, across)
         route = engine.route(footprint, across=across, held=held + kept)
         plan, first = route.plan, Cost.of(route, engine.afford(held), 0)
         computing = (problem.d if across else problem.n) * footprint.row_seconds / plan.threads

@@ -3,12 +3,11 @@
 from dataclasses import replace
 
 from bigpca.solvers.base import Arithmetic, Cost, Problem
+from bigpca.solvers.dense import svd_seconds
 from bigpca.solvers.spectrum import Spectrum, State
 from bigpca.solvers.state import decompose
 from bigpca.statistics.columns import Columns
 from bigpca.statistics.factor import Factor, factor_rows
-
-_SVD_SECONDS = 4e-10
 
 
 class Tsqr:
@@ -20,7 +19,7 @@ class Tsqr:
         route = problem.engine.route(factor(problem).footprint(problem.schema))
         d, m = problem.d, min(problem.n + 1, problem.d)
         driver = problem.engine.afford(8 * m * (6 * d + 4 * m))
-        return Cost.of(route, driver, problem.driver_seconds(_SVD_SECONDS * m * m * d))
+        return Cost.of(route, driver, problem.driver_seconds(svd_seconds(m, d)))
 
     def solve(
         self, problem: Problem, arithmetic: Arithmetic, earlier: Spectrum | None, patience: float

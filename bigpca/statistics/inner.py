@@ -92,18 +92,21 @@ class Gram:
 
 @dataclass(frozen=True, eq=False)
 class GramProduct:
-    """G U, for `vectors` U of shape (n, b) in the recipe's dtype, without forming G."""
+    """G U, for `vectors` U of shape (n, b), without forming G."""
 
     slabs: Slabs
     vectors: Array
     variances: bool = False
 
     def of(self, rows: Rows) -> Inner | None:
-        total, census = np.zeros(self.vectors.shape), None
+        left, census = self.slabs.weighed(self.vectors), None
+        total, mean = np.zeros(self.vectors.shape), np.zeros(self.vectors.shape[1])
         for slab in self.slabs.cut(rows, variances=self.variances):
-            total += slab.scores(slab.loadings(self.vectors))
+            scores, centre = slab.scores(slab.loadings(*left))
+            total += scores
+            mean += centre
             census = _counted(census, slab)
-        return None if census is None else Inner(total, census, np.zeros(0))
+        return census and Inner(self.slabs.roots * (total - mean), census, np.zeros(0))
 
     def merge(self, first: Inner, second: Inner) -> Inner:
         return first.joined(second, first.matrix + second.matrix)
@@ -131,10 +134,10 @@ class Loadings:
     vectors: Array
 
     def of(self, rows: Rows) -> Loaded | None:
-        vectors, parts = self.vectors.astype(self.slabs.recipe.dtype), []
+        left, parts = self.slabs.weighed(self.vectors), []
         for slab in self.slabs.cut(rows, variances=True):
-            loadings = np.zeros((len(slab.scaling.seen), vectors.shape[1]))
-            loadings[slab.tile.frame.index] = slab.loadings(vectors)
+            loadings = np.zeros((len(slab.scaling.seen), self.vectors.shape[1]))
+            loadings[slab.tile.frame.index] = slab.loadings(*left)
             parts.append(Loaded(slab.scaling, loadings))
         return _joined(parts) if parts else None
 
@@ -149,7 +152,7 @@ class Loadings:
 def _thin_footprint(slabs: Slabs, vectors: Array, schema: Schema) -> Footprint:
     """Of cutting slabs, and one product with each."""
     (n, b), recipe = vectors.shape, slabs.recipe
-    seconds = thin_seconds(n, b, recipe.dtype) + 3 * n / MEMORY_BYTES_PER_SECOND
+    seconds = thin_seconds(n, b, recipe.dtype) + 5 * n / MEMORY_BYTES_PER_SECOND
     width = min(recipe.rows, schema.n_rows or recipe.rows)
     return Footprint(
         0, slabs.work_bytes(schema) + 32 * b * (n + width) + n * width * b // 32, seconds

@@ -8,7 +8,7 @@ import numpy as np
 
 from bigpca.schema import Array
 from bigpca.sources.base import Block
-from bigpca.statistics.tiles import Recipe, Tile, cut_tiles
+from bigpca.statistics.tiles import Recipe, Tile, cut_tiles, even_parts
 
 # A product sweeps its whole result once per tile, which only a tall tile pays for.
 _STACK_ROWS = 1024
@@ -29,6 +29,9 @@ class Shelf:
         """The first pass reads `blocks`. Only the shelf's own recipe gets stacked tiles."""
         for stack, parts in self._stacks or self._filled(blocks, row):
             yield from (stack,) if recipe is self.recipe else parts
+
+    def clear(self) -> None:
+        self._space, self._stacks = np.empty(0), []
 
     def _filled(self, blocks: Iterator[Block], row: int) -> Iterator[tuple[Tile, list[Tile]]]:
         parts: list[Tile] = []
@@ -66,21 +69,27 @@ class Shelf:
 
 
 class Pile:
-    """Dense blocks as they were read, in a single array of this many `entries`."""
+    """Dense blocks in a single array of this many `entries`, in parts of at most `step` rows."""
 
-    def __init__(self, dtype: np.dtype[Any], entries: int) -> None:
-        self.rows, self._space = 0, np.empty(entries, dtype)
+    def __init__(self, step: int, dtype: np.dtype[Any], entries: int) -> None:
+        self.rows, self._step, self._space = 0, step, np.empty(entries, dtype)
         self._blocks: list[Block] = []
 
     def blocks(self, blocks: Iterator[Block]) -> Iterator[Block]:
         """The first pass reads `blocks`."""
-        return iter(self._blocks) if self._blocks else map(self._added, blocks)
+        if self._blocks:
+            return iter(self._blocks)
+        read = (block.values for block in blocks)
+        return (self._added(v[part]) for v in read for part in even_parts(len(v), self._step))
 
-    def _added(self, block: Block) -> Block:
-        (m, d), strides = block.values.shape, block.values.strides
+    def clear(self) -> None:
+        self._space, self._blocks = np.empty(0), []
+
+    def _added(self, part: Array) -> Block:
+        (m, d), strides = part.shape, part.strides
         room = self._space[self.rows * d : (self.rows + m) * d]
         values = room.reshape(d, m).T if strides[0] < strides[1] else room.reshape(m, d)
-        values[...] = block.values
+        values[...] = part
         self.rows += m
         self._blocks.append(Block(values))
         return self._blocks[-1]

@@ -14,7 +14,7 @@ from bigpca.statistics.base import Rows
 from bigpca.statistics.columns import Tally, column_squares
 from bigpca.statistics.scaling import Scaling
 from bigpca.statistics.thin import times
-from bigpca.statistics.tiles import CellError, Cutter, Recipe, Tile
+from bigpca.statistics.tiles import CellError, Cutter, Recipe, Tile, even_parts
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,28 +35,19 @@ class Slab:
         a -= self.centre.astype(a.dtype)
         if (self.factor != 1).any():
             a *= self.factor.astype(a.dtype)
-        return self._weighted(a)
-
-    def loadings(self, left: Array) -> Array:
-        """Aᵀ U, for U of shape (n, b) in Y's dtype."""
-        left = left if self.tile.weights is None else self._weighted(left.copy())
-        product = times(self.tile.values.T, left) - np.outer(self.centre, _totals(left))
-        return np.multiply(product, self.factor[:, None], product)
-
-    def scores(self, right: Array) -> Array:
-        """A V, for V of shape (w, b)."""
-        y = self.tile.values
-        right = (right * self.factor[:, None]).astype(y.dtype)
-        return self._weighted(times(y, right) - self.centre @ right)
-
-    def _weighted(self, rows: Array) -> Array:
         if self.tile.weights is not None:
-            rows *= np.sqrt(self.tile.weights).astype(rows.dtype)[:, None]
-        return rows
+            a *= np.sqrt(self.tile.weights).astype(a.dtype)[:, None]
+        return a
 
+    def loadings(self, left: Array, totals: Array) -> Array:
+        """Aᵀ U, given what `Slabs.weighed` makes of U."""
+        product = times(self.tile.values.T, left) - np.outer(self.centre, totals)
+        return np.asarray(np.multiply(product, self.factor[:, None], product))
 
-def _totals(vectors: Array) -> Array:
-    return np.asarray(np.ones(len(vectors)) @ vectors)
+    def scores(self, right: Array) -> tuple[Array, Array]:
+        """S and c, for which A V is √W (S − c)."""
+        right = (right * self.factor[:, None]).astype(self.tile.values.dtype)
+        return times(self.tile.values, right), self.centre @ right
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,14 +59,22 @@ class Slabs:
     weights: Array | None
     feature_weights: Array | None
 
+    @property
+    def roots(self) -> Array | float:
+        """√W, as a column."""
+        return 1.0 if self.weights is None else np.sqrt(self.weights)[:, None]
+
+    def weighed(self, left: Array) -> tuple[Array, Array]:
+        """√W U in the recipe's dtype, and its column sums."""
+        left = (self.roots * left).astype(self.recipe.dtype, "C")
+        return left, left.sum(axis=0, dtype=np.float64)
+
     def cut(self, rows: Rows, *, variances: bool) -> Iterator[Slab]:
         """Each slab overwrites the last. Its scaling has variances only if they are needed."""
         cutter, first = Cutter(self.recipe, writable=True), rows.first
         for block in rows.blocks:
             c = block.values.shape[0]
-            count = -(-c // self.recipe.rows)
-            for i in range(count):
-                part = slice(i * c // count, (i + 1) * c // count)
+            for part in even_parts(c, self.recipe.rows):
                 yield self._slab(cutter, block.values[part].T, first + part.start, variances)
             first += c
 

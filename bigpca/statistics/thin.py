@@ -9,12 +9,12 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from bigpca.schema import Array
+from bigpca.statistics import blas
 from bigpca.statistics.base import MEMORY_BYTES_PER_SECOND, seconds_for
 
-_HAVE_SMALL_KERNELS = ("SkylakeX", "Cooperlake", "SapphireRapids")
+_HAVE_SMALL_KERNELS = {"SkylakeX", "Cooperlake", "SapphireRapids"}
 
 # OpenBLAS's limit for those kernels, on the product of the three sizes.
 _SMALL = 10**6
@@ -30,23 +30,20 @@ _VECTORS = range(8, 97)
 
 
 @cache
-def blas() -> Any:
-    """Finding the loaded libraries takes milliseconds, so do it once."""
-    return ThreadpoolController().select(user_api="blas")
+def _has_small_kernels() -> bool:
+    kinds = {getattr(each, "architecture", None) for each in blas.controller().lib_controllers}
+    return bool(kinds) and kinds <= _HAVE_SMALL_KERNELS
 
 
 def _small_is_faster() -> bool:
     """Small products use one thread, so they lose if BLAS may use more."""
-    return bool(blas().lib_controllers) and all(
-        getattr(library, "architecture", None) in _HAVE_SMALL_KERNELS and library.num_threads == 1
-        for library in blas().lib_controllers
-    )
+    return _has_small_kernels() and blas.current() == 1
 
 
 def thin_seconds(d: int, b: int, dtype: str) -> float:
-    """The rough time for each row of a dense tile."""
+    """The rough time for each row of a dense tile. Registers hold 16 numbers, used or not."""
     sweep = np.dtype(dtype).itemsize * d / MEMORY_BYTES_PER_SECOND
-    return seconds_for(2 * d * b, "thin", dtype) + sweep / 4
+    return seconds_for(2 * d * -(-b // 16) * 16, "thin", dtype) + sweep / 4
 
 
 def times(tile: Any, vectors: Array) -> Array:

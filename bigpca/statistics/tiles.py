@@ -126,16 +126,21 @@ def cut_tiles(
     for block in blocks:
         n = block.values.shape[0]
         whole = recipe.sparse and _stays_sparse(block.values)
-        count = min(n, 1 if whole else -(-n // recipe.rows))
-        for i in range(count):
-            part = slice(i * n // count, (i + 1) * n // count)
-            raw = block.values if count == 1 else block.values[part]
+        parts = even_parts(n, max(n, 1) if whole else recipe.rows)
+        for part in parts:
+            raw = block.values if len(parts) == 1 else block.values[part]
             weights = None if block.weights is None else checked_weights(block.weights[part], row)
             tile = (cutter.sparse if whole else cutter.dense)(raw, weights, row)
             if block.ids:
                 tile = replace(tile, ids={k: v[part].copy() for k, v in block.ids.items()})
             yield tile
             row += raw.shape[0]
+
+
+def even_parts(n: int, most: int) -> list[slice]:
+    """The fewest slices of at most this size that cover n."""
+    count = -(-n // most)
+    return [slice(i * n // count, (i + 1) * n // count) for i in range(count)]
 
 
 def _stays_sparse(values: Any) -> bool:

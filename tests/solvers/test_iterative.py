@@ -43,7 +43,8 @@ def test_fixed_steps_equal_the_textbook():
 
 
 @pytest.mark.parametrize(
-    ("solver", "side"), [("randomized", "features"), ("randomized", "rows"), ("gradient", "features")]
+    ("solver", "side"),
+    [("randomized", "features"), ("randomized", "rows"), ("gradient", "features")],
 )
 @pytest.mark.parametrize("top", [1, 30, 300])
 @pytest.mark.parametrize("tol", [1e-4, 1e-8])
