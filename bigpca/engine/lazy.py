@@ -15,7 +15,7 @@ from bigpca.statistics.maps import VALUES, RowMap
 from bigpca.statistics.tiles import CellError
 
 # The most that one block of the result holds, or is computed from.
-_BLOCK_BYTES = 64 * 2**20
+_BLOCK_BYTES = 32 * 2**20
 
 
 class _Alive:
@@ -47,9 +47,10 @@ def lazy_map(
         stop = min(start + step, layout.n_bands)
         first, needs = source.first_row(start), source.needs(start, stop)
         label = source.name if counted else f"{source.name}, block {start}"
-        task = partial(compute, label, source.run(start, stop), first)
+        rows = source.first_row(stop) - first if counted else 0
+        task = partial(compute, label, source.run(start, stop), first, rows)
         graph[name, i, 0] = (task, *(need.key for need in needs))
-        sizes.append(source.first_row(stop) - first if counted else math.nan)
+        sizes.append(rows if counted else math.nan)
         inputs += needs
     layers = HighLevelGraph.from_collections(name, graph, inputs)  # type: ignore[arg-type]
     return da.Array(layers, name, (tuple(sizes), (width,)), meta=empty)
@@ -64,12 +65,18 @@ def _block(
     name: str,
     run: Run,
     first: int,
+    expected: int,
     *needs: Any,
 ) -> Array:
+    """The result grows if the run has more rows than `expected`."""
+    out, done = np.empty((expected, empty.shape[1]), empty.dtype), 0
     try:
         with np.errstate(all="ignore"):
-            pieces = mapping.apply(Rows(first, run(*needs)))
-            parts = [p.arrays[key].reshape(len(p), -1).astype(empty.dtype) for p in pieces]
+            for piece in mapping.apply(Rows(first, run(*needs))):
+                if done + len(piece) > len(out):
+                    out = np.resize(out, (2 * done + len(piece), out.shape[1]))
+                out[done : done + len(piece)] = piece.arrays[key].reshape(len(piece), -1)
+                done += len(piece)
     except CellError as error:
         raise located(error, name, features) from None
-    return np.concatenate([empty, *parts])
+    return out[:done]

@@ -48,10 +48,17 @@ class Plan:
     memory: int
     """The peak, per process."""
     seconds: float
+    reading: float
+    """The part of `seconds` that kept data would save."""
     read_threads: int = 0
 
     def cut(self, run: int) -> int:
         return min(run * -(-self.bands // self.align) // self.runs * self.align, self.bands)
+
+
+def blas_gain(threads: int) -> float:
+    """BLAS and LAPACK gain from more threads, but less than in proportion."""
+    return float(threads**0.6)
 
 
 def likely_rows(schema: Schema, layout: Layout) -> int:
@@ -69,9 +76,9 @@ def plan_pass(
     align: int = 1,
 ) -> Plan:
     """Plan with as many threads as fit, or raise `BudgetError`. The driver holds `held` bytes."""
-    seconds = likely_rows(schema, layout) * (
-        row_bytes(schema) / layout.read_rate + footprint.row_seconds
-    )
+    rows = likely_rows(schema, layout)
+    reading, arithmetic = rows * row_bytes(schema) / layout.read_rate, rows * footprint.row_seconds
+    seconds = reading + arithmetic
     units, value = max(1, -(-layout.n_bands // align)), footprint.value_bytes
     overhead = layout.start_seconds + _VALUE_SWEEPS * value / MEMORY_BYTES_PER_SECOND
     shortest = max(_SHORTEST_TASK_SECONDS, _WORK_PER_MERGE * overhead)
@@ -79,7 +86,7 @@ def plan_pass(
     fixed = resources.baseline + layout.library_bytes + (0 if resources.workers else held)
     task = layout.read_bytes + footprint.work_bytes + value + _THREAD_BYTES
     if lazy:
-        task += min(3 * _LAZY_RUN_BYTES, int(likely_rows(schema, layout) * row_bytes(schema)))
+        task += min(3 * _LAZY_RUN_BYTES, rows * row_bytes(schema))
 
     # A worker's threads are fixed when it starts; local ones can be left idle.
     most = min(resources.threads, worthwhile)
@@ -98,9 +105,11 @@ def plan_pass(
             memory = fixed + threads * task + value * waiting * (2 if resources.workers else 1)
             if memory <= resources.memory:
                 fan_in = 2 if value > 2**20 else 8
-                wall = seconds / runs * math.ceil(runs / slots)
+                share = math.ceil(runs / slots) / runs
+                helped = 1 if resources.workers else blas_gain(resources.threads // threads)
                 cuts = layout.n_bands, runs, align, wave
-                return Plan(*cuts, threads, fan_in, memory, wall, layout.read_threads)
+                times = share * (reading + arithmetic / helped), share * reading
+                return Plan(*cuts, threads, fan_in, memory, *times, layout.read_threads)
     raise over_budget(memory, resources)
 
 

@@ -10,6 +10,9 @@ from bigpca.engine.tasks import Part, Task, Tick, constant, tree
 from bigpca.statistics import blas
 from bigpca.statistics.base import Statistic, V
 
+# The products of a shorter pass are too small for BLAS to share out.
+_SHORT_PASS_SECONDS = 0.01
+
 
 class Threads:
     """The default scheduler."""
@@ -29,6 +32,7 @@ class Threads:
             tick(rows)
 
         share = max(1, self.resources.threads // plan.threads - plan.read_threads)
+        share = share if plan.seconds > _SHORT_PASS_SECONDS else 1
         with blas.threads(share), ThreadPoolExecutor(plan.threads, "bigpca") as pool:
             try:
                 for tasks in waves:

@@ -155,7 +155,7 @@ class Reconstruct:
 
     def apply(self, rows: Rows) -> Iterator[Piece]:
         row, step = rows.first, block_rows(self.centre.nbytes)
-        buffer = np.empty((0, 0))
+        buffer, centre = np.empty((0, 0)), Offset(self.centre)
         for block in rows.blocks:
             n = block.values.shape[0]
             for start in range(0, n, step):
@@ -165,7 +165,7 @@ class Reconstruct:
                 if len(buffer) < len(scores):
                     buffer = np.empty((len(scores), len(self.centre)), self.centre.dtype)
                 values = np.matmul(scores.astype(buffer.dtype), self.matrix, buffer[: len(scores)])
-                values += self.centre
+                centre.add(values, values)
                 yield Piece(row + start, {VALUES: values, **id_arrays(block.ids, part)})
             row += n
 

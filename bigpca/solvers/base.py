@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from bigpca.engine.engine import Engine
-from bigpca.engine.plan import likely_rows
+from bigpca.engine.plan import blas_gain, likely_rows
 from bigpca.engine.route import Route
 from bigpca.errors import DataError
 from bigpca.schema import Schema
@@ -62,8 +62,7 @@ class Problem:
         return summary
 
     def driver_seconds(self, seconds_on_one_core: float) -> float:
-        """LAPACK gains from more cores, but less than in proportion."""
-        return float(seconds_on_one_core / self.engine.driver.threads**0.6)
+        return seconds_on_one_core / blas_gain(self.engine.driver.threads)
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from bigpca.solvers.rank import kept
 from bigpca.solvers.spectrum import Spectrum, Step
 from bigpca.solvers.subspace import Ritz, Subspace, whitener
 from bigpca.statistics import blas
-from bigpca.statistics.base import seconds_for
+from bigpca.statistics.base import MEMORY_BYTES_PER_SECOND, seconds_for
 
 _MOST_PASSES = 500
 
@@ -30,6 +30,9 @@ _FURTHER_TOL = 0.02
 
 # Where a variance fraction starts. The block then grows until it reaches the fraction.
 _FIRST_COUNT = 10
+
+# Fitted to the benchmarks: what it takes, in fresh memory, to turn one block into the next.
+_BLOCK_SWEEPS = 55
 
 
 def block_size(k: int, size: int, widening: int) -> int:
@@ -136,8 +139,9 @@ class Iteration:
     def _driver_seconds(self, b: int) -> float:
         """After a typical pass, on one thread."""
         size, basis = self.side.size, min(self.blocks, self.passes / 2 + 1) * b
-        products = seconds_for(32 * size * b * (basis + 32), "thin", "float64")
-        return products + eigh_seconds(min(int(1.2 * basis), size), None)
+        products = seconds_for(12 * size * b * basis, "thin", "float64")
+        sweeps = _BLOCK_SWEEPS * 8 * size * b / MEMORY_BYTES_PER_SECOND
+        return products + sweeps + eigh_seconds(min(int(basis), size), None)
 
     def _check_pace(
         self, operator: Operator, ritz: Ritz, history: list[Step], found: int, patience: float

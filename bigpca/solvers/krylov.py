@@ -69,4 +69,4 @@ def _iterations(problem: Problem, side: Side) -> Iterator[Iteration]:
 
 def _likely_passes(k: int, b: int, tol: float) -> float:
     """If eigenvalues fall as 1/i. After a start, residuals shrink as Chebyshev polynomials do."""
-    return 2 + 0.85 * math.log(1 / min(tol, 1e-3)) / math.acosh(2 * (b + 1) / min(k, b) - 1)
+    return 2 + 0.8 * math.log(1 / min(tol, 1e-3)) / math.acosh(2 * (b + 1) / min(k, b) - 1)

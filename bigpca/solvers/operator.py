@@ -98,8 +98,7 @@ class Pace:
         kept = engine.keep_size(recipe, footprint, held, passes, across)
         route = engine.route(footprint, across=across, held=held + kept)
         plan, first = route.plan, Cost.of(route, engine.afford(held), 0)
-        computing = (problem.d if across else problem.n) * footprint.row_seconds / plan.threads
-        each = computing if kept else plan.seconds
+        each = plan.seconds - (plan.reading if kept else 0)
         once = first.seconds - each + kept / FRESH_BYTES_PER_SECOND / plan.threads
         return cls(replace(first, passes=first.passes - 1, seconds=once), each)
 

@@ -1,6 +1,7 @@
 """What a solver finds."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -71,7 +72,7 @@ class Spectrum:
     """Shape (n, k): the scores divided by √((n − 1) λ), if they came for free."""
     history: tuple[Step, ...] = ()
 
-    @property
+    @cached_property
     def error(self) -> Array:
         """Shape (k,): the estimated relative errors."""
         kept = self.values[: len(self.slack)]

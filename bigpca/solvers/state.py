@@ -24,12 +24,12 @@ def decompose(
     """The spectrum of data of this `dtype`, with these feature weights."""
     spectrum = _spectrum(state, settings, name, weights)
     scaling = spectrum.scaling
-    if state.root or meets(settle(spectrum, dtype), bound_for(dtype, direct=True)):
-        return spectrum
     # With features in very different units, or a large mean left in, the moments may be exact
     # enough where `eigh` is not. An SVD of their root then saves another pass.
     graded = is_graded(scaling.variance[scaling.live]) or not settings.center
-    if graded and scaling.finite and scaling.noise.sum() < 1e-12 * scaling.variance.sum():
+    if state.root or not graded or meets(settle(spectrum, dtype), bound_for(dtype, direct=True)):
+        return spectrum
+    if scaling.finite and scaling.noise.sum() < 1e-12 * scaling.variance.sum():
         return replace(_spectrum(as_root(state), settings, name, weights), state=state)
     return spectrum
 

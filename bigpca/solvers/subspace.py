@@ -9,6 +9,8 @@ import numpy as np
 
 from bigpca.schema import Array
 
+_HARMLESS_GAIN = 30
+
 
 def whitener(vectors: Array, least: float) -> Array:
     """T for which T V is orthonormal, without directions weaker than `least` in square."""
@@ -56,11 +58,13 @@ class Subspace:
     def outside(self, vectors: Array) -> Array:
         """Orthonormal directions that `vectors` have beyond the basis."""
         basis, vectors = self._basis[: self.size], normalised(vectors)
-        # Normalising a weak direction magnifies what is left of the basis in it, so do it twice.
-        for least in (1e-13, 1e-2):
+        vectors -= vectors @ basis.T @ basis
+        change = whitener(vectors, 1e-13)
+        vectors = change @ vectors
+        # Normalising a weak direction magnifies what is left of the basis in it.
+        if np.abs(change).max(initial=0) > _HARMLESS_GAIN:
             vectors -= vectors @ basis.T @ basis
-            vectors = whitener(vectors, least) @ vectors
-        return vectors
+        return np.asarray(whitener(vectors, 1e-2) @ vectors)
 
     def add(self, vectors: Array, image: Array) -> None:
         """Add orthonormal directions from outside the basis, with their image."""

@@ -78,7 +78,7 @@ def extra_worker(cluster, **options):
         ("covariance_eigh", (0,)),
         ("full", (0,)),
         ("gram", (0, 1)),
-        ("randomized", (0, 2)),
+        ("randomized", (0, 1)),
         ("gradient", (0, 2)),
     ],
 )
