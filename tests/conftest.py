@@ -3,6 +3,9 @@ import os
 import pytest
 from hypothesis import settings
 
+from bigpca.solvers import krylov
+from bigpca.solvers.by_features import ByFeatures
+from bigpca.solvers.by_rows import ByRows
 from bigpca.storage.location import Location
 from tests.s3 import proxy, s3  # noqa: F401
 
@@ -32,3 +35,18 @@ def _needs_s3(item):
 def place(request, tmp_path):
     """An empty folder, once on a disk and once on S3."""
     return request.getfixturevalue("s3") if request.param == "s3" else Location.of(tmp_path)
+
+
+@pytest.fixture
+def iterate_by(monkeypatch):
+    """Hold Krylov to the space of the "features" or of the "rows", whatever the shape."""
+
+    def hold(name):
+        def sides(problem, dtype):
+            if name == "rows":
+                problem.engine.count()
+            yield {"features": ByFeatures, "rows": ByRows}[name](problem, dtype)
+
+        monkeypatch.setattr(krylov, "_sides", sides)
+
+    return hold

@@ -16,6 +16,9 @@ from bigpca.statistics.tiles import Recipe
 # Filling fresh memory is slow, so keeping tiles must save several passes' worth of reading.
 FRESH_BYTES_PER_SECOND = 1.5e9
 
+# Below this size, opening the input again takes longer than its bytes explain.
+_SMALL_BYTES = 32 * 2**20
+
 # A row's weight, and whether it is dropped.
 _WEIGHT_BYTES = 9
 
@@ -43,7 +46,9 @@ def worth_keeping(source: Source, recipe: Recipe, passes: int, across: bool) -> 
         labels = sum(spec.dtype.itemsize for spec in schema.ids.values()) + _WEIGHT_BYTES
         row = schema.features.size * entry + labels
     reading = row_bytes(schema) / source.layout.read_rate
-    return int((schema.n_rows or 0) * row) * (passes * reading >= row / FRESH_BYTES_PER_SECOND)
+    total = int((schema.n_rows or 0) * row)
+    small = total <= _SMALL_BYTES and not source.in_memory
+    return total if small or passes * reading >= row / FRESH_BYTES_PER_SECOND else 0
 
 
 @dataclass(frozen=True)

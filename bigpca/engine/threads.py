@@ -1,8 +1,10 @@
 """Run waves on Dask's threads, in this process."""
 
+import os
 import threading
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import contextmanager
 
 from bigpca.engine.plan import Plan
 from bigpca.engine.resources import Resources
@@ -12,6 +14,26 @@ from bigpca.statistics.base import Statistic, V
 
 # The products of a shorter pass are too small for BLAS to share out.
 _SHORT_PASS_SECONDS = 0.01
+
+_spare = threading.local()
+
+
+@contextmanager
+def _pool(threads: int) -> Iterator[ThreadPoolExecutor]:
+    """The caller's last pool, if it will do. After an error, this waits for the running tasks.
+
+    The allocator keeps what each thread frees, so new threads for each pass would add up.
+    """
+    key = threads, os.getpid()
+    last, pool = vars(_spare).pop("pool", (None, None))
+    if last != key:
+        pool = ThreadPoolExecutor(threads, "bigpca")
+    try:
+        yield pool
+    except BaseException:
+        pool.shutdown()
+        raise
+    _spare.pool = key, pool
 
 
 class Threads:
@@ -33,7 +55,7 @@ class Threads:
 
         share = max(1, self.resources.threads // plan.threads - plan.read_threads)
         share = share if plan.seconds > _SHORT_PASS_SECONDS else 1
-        with blas.threads(share), ThreadPoolExecutor(plan.threads, "bigpca") as pool:
+        with blas.threads(share), _pool(plan.threads) as pool:
             try:
                 for tasks in waves:
                     if len(tasks) == 1 and not tasks[0].needs:

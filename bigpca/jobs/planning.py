@@ -74,5 +74,5 @@ def _reason(chosen: Candidate, candidates: list[Candidate], settings: Settings) 
     if rival.cost.seconds >= chosen.cost.seconds:
         return f"it is the fastest that fits, and {rival.solver.name} is next"
     if chosen.solver is SOLVERS[0]:
-        return f"{rival.solver.name} would save little, and this model can be updated and merged"
+        return f"{rival.solver.name} would be faster, but this model can be updated and merged"
     return f"it is as fast as {rival.solver.name}"

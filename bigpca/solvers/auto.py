@@ -22,8 +22,11 @@ _SMALL_ENTRIES = 200_000
 # Covariance is taken without weighing the others if it needs less time than weighing them does.
 _OBVIOUS_SECONDS = 0.02
 
-# Another solver must be this much faster than covariance, whose model can be updated and merged.
-_MOMENTS_BONUS = 1.15
+# Up to this many features it is taken if it fits, so that users can rely on having its moments.
+_NARROW_FEATURES = 1024
+
+# Beyond that, another solver must be this much faster, as its model cannot be updated or merged.
+_MOMENTS_BONUS = 1.3
 
 # With this many features, the best solver depends on the rows, so unknown ones are worth counting.
 _WIDE_FEATURES = 4096
@@ -61,11 +64,12 @@ def choose(problem: Problem) -> Candidate:
     if (n := schema.n_rows) is not None and (n < 2 or not schema.weighted):
         counts = Counts(n, n, 0, 0, n)
         most_components(problem.engine.source.name, problem.settings, counts, problem.d)
+    enough = math.inf if problem.d <= min(_NARROW_FEATURES, problem.n) else _OBVIOUS_SECONDS
     candidates = []
     for solver in SOLVERS:
         if asked in (solver.name, "auto"):
             candidates.append(weigh(problem, solver))
-            if candidates[0].seconds < _OBVIOUS_SECONDS:
+            if candidates[0].seconds < enough:
                 break
     best = min(candidates, key=lambda candidate: candidate.seconds)
     if best.refusal:

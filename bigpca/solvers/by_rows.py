@@ -15,6 +15,10 @@ from bigpca.solvers.rank import most_components
 from bigpca.solvers.spectrum import Spectrum
 from bigpca.statistics.inner import Gram, GramProduct, Inner
 
+# Rounding blurs a weak component's scores in proportion to the strongest one's. Counted this many
+# times in the error, that calls for float64 before it reaches 1e-4 of their spread.
+_BLUR = 2
+
 
 @dataclass(frozen=True)
 class ByRows:
@@ -70,11 +74,14 @@ class GramOperator:
         # Aᵀ magnifies what rounding left of the stronger eigenvectors in u. Gram-Schmidt, to
         # first order, takes it out again.
         mending = np.eye(len(left)) - np.tril(loaded.vectors.T @ loaded.vectors, -1)
+        roots = np.sqrt(found.values[: len(left)])
+        blur = _BLUR * np.finfo(self._dtype).eps * roots.max(initial=0) * roots
+        found = replace(found, slack=found.slack + blur)
         spectrum = found.spectrum(mending @ loaded.vectors.T, loaded.scaling, counts)
         if weights is not None:
             return spectrum
         # The scores along Aᵀ u are G u / √λ, and G u is λ u plus the residual.
-        roots = np.sqrt(found.values[: len(left), None])
+        roots = roots[:, None]
         inverse = np.divide(1, roots, out=np.zeros_like(roots), where=roots > 0)
         scores = mending @ (roots * left + inverse * found.residuals)
         return replace(spectrum, left=(inverse * scores).T)

@@ -40,8 +40,12 @@ def _quickest(problem: Problem, dtype: str) -> tuple[Cost, Iteration]:
     options, refusals = [], []
     for side in _sides(problem, dtype):
         try:
+            before = math.inf
             for iteration in _iterations(problem, side):
-                options.append((iteration.cost(), iteration))
+                if (cost := iteration.cost()).seconds >= before:
+                    break
+                options.append((cost, iteration))
+                before = cost.seconds
         except BudgetError as refusal:
             refusals.append(refusal)
     if not options:

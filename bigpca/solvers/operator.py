@@ -18,6 +18,9 @@ LABEL = "Iterating"
 # Random vectors whose images estimate Σ λ² over the rest of the spectrum.
 PROBES = 6
 
+# To shift and sum one entry of a dense tile.
+_CUTTING_SECONDS = 2.5e-10
+
 
 @dataclass(frozen=True, eq=False)
 class Start:
@@ -99,6 +102,8 @@ class Pace:
         route = engine.route(footprint, across=across, held=held + kept)
         plan, first = route.plan, Cost.of(route, engine.afford(held), 0)
         each = plan.seconds - (plan.reading if kept else 0)
+        if not (kept or across or recipe.sparse):
+            each += problem.n * problem.d * _CUTTING_SECONDS / plan.threads
         once = first.seconds - each + kept / FRESH_BYTES_PER_SECOND / plan.threads
         return cls(replace(first, passes=first.passes - 1, seconds=once), each)
 

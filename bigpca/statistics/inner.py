@@ -106,7 +106,9 @@ class GramProduct:
             total += scores
             mean += centre
             census = _counted(census, slab)
-        return census and Inner(self.slabs.roots * (total - mean), census, np.zeros(0))
+        if census is None:
+            return None
+        return Inner(self.slabs.roots * (total - mean), census, np.zeros(0))
 
     def merge(self, first: Inner, second: Inner) -> Inner:
         return first.joined(second, first.matrix + second.matrix)

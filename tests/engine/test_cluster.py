@@ -69,6 +69,15 @@ def test_every_solver_is_right(tmp_path, solver):
     assert_right(fit(engine, Settings(n_components=3, svd_solver=solver)).model, truth(x))
 
 
+def test_krylov_by_rows_is_right(tmp_path, iterate_by):
+    iterate_by("rows")
+    x = decaying(80, 3000)
+    zarr.create_array(tmp_path / "x.zarr", data=x, chunks=(80, 100))
+    engine = engine_of(tmp_path / "x.zarr")
+    assert engine.resources.workers == 2
+    assert_right(fit(engine, Settings(n_components=3, svd_solver="randomized")).model, truth(x))
+
+
 @pytest.mark.parametrize("case", CASES)
 def test_every_input_is_fitted_and_projected(case, tmp_path):
     x = np.round(X[:1500, :12] * 64) / 64

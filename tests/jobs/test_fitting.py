@@ -1,13 +1,17 @@
+import gc
 import json
 import re
 import sys
+import tracemalloc
 
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+import zarr
 from scipy.linalg import subspace_angles
 
+import bigpca
 from bigpca import jobs
 from bigpca.errors import BudgetError, DataError, UsageError
 from bigpca.output.model_file import read_model
@@ -208,3 +212,24 @@ def test_a_report_that_cannot_be_made_stops_the_run_first(table, tmp_path, out, 
     with pytest.raises(UsageError, match=r"jinja2.*\[report\]"):
         run(table, out, report=page)
     assert (read, snapshot(tmp_path)) == ([], before)
+
+
+@pytest.mark.parametrize("side", ["features", "rows"])
+@pytest.mark.parametrize("front", ["run", "fit"])
+def test_kept_data_is_given_back_without_a_collection(tmp_path, out, iterate_by, side, front):
+    iterate_by(side)
+    x = decaying(2000, 4000).astype("f4")
+    zarr.create_array(tmp_path / "x.zarr", data=x, chunks=(500, 500))
+    pca = bigpca.PCA(3, svd_solver="randomized")
+    gc.disable()
+    tracemalloc.start()
+    try:
+        if front == "run":
+            run(tmp_path / "x.zarr", out, svd_solver="randomized")
+        else:
+            pca.fit(tmp_path / "x.zarr")
+        left, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    assert left < x.nbytes / 2 < x.nbytes < peak

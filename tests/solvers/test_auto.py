@@ -1,6 +1,7 @@
 import dask.array as da
 import numpy as np
 import pytest
+import zarr
 
 from bigpca.errors import AccuracyError, BudgetError
 from bigpca.settings import Settings
@@ -87,3 +88,19 @@ def test_an_error_if_nothing_exact_enough_fits(monkeypatch):
 def test_values_too_large_to_square():
     with pytest.raises(AccuracyError, match="too large"):
         fitted(normal(50, 4) * 1e200, 2)
+
+
+@pytest.mark.parametrize("rows", [1024, 10**4, 10**7])
+def test_up_to_1024_features_the_model_has_moments(rows):
+    x = np.broadcast_to(np.float32(0), (rows, 1024))
+    chosen = auto.choose(Problem(engine_of(x), Settings(n_components=2)))
+    assert chosen.solver.name == "covariance_eigh"
+
+
+def test_slow_reading_is_worth_wider_blocks():
+    def passes(compressors):
+        options = {"dtype": "f4", "chunks": (200, 20_000), "compressors": compressors}
+        x = zarr.create_array({}, shape=(200_000, 20_000), **options)
+        return auto.choose(Problem(engine_of(x, "2GB"), Settings(n_components=20))).cost.passes
+
+    assert passes(zarr.codecs.GzipCodec()) < passes(None)

@@ -12,7 +12,7 @@ from bigpca.statistics.base import Rows
 from bigpca.statistics.factor import Factor
 from bigpca.statistics.moments import Moments
 from bigpca.statistics.product import Product
-from bigpca.statistics.tiles import Recipe
+from bigpca.statistics.tiles import Recipe, cut_tiles
 from tests.oracle import normal
 
 N, D = 60, 7
@@ -97,3 +97,11 @@ def test_inputs_are_left_unchanged(name):
     before = value.matrix.copy()
     statistic.merge(value, value)
     np.testing.assert_array_equal(value.matrix, before)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_every_float16_becomes_its_own_value(order):
+    halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    x = halves[np.isfinite(halves)].reshape(-1, 64).copy(order)
+    (tile,) = cut_tiles(iter([Block(x)]), 0, Recipe("float32", len(x), shift=np.zeros(64)))
+    np.testing.assert_array_equal(tile.values, x.astype(np.float32))

@@ -12,7 +12,7 @@ from bigpca.schema import Array
 
 # Sparse products pay a cost per block that grows with the columns; these rows make it small.
 _BAND_ROWS = 4096
-_BAND_BYTES = 32 * 2**20
+_BAND_BYTES = 16 * 2**20
 _FEWEST_BAND_BYTES = 4 * 2**20
 
 

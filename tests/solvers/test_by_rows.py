@@ -1,0 +1,72 @@
+"""Krylov in the rows' space, beyond what every solver must do."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+import zarr
+
+from bigpca.model.fitting import fit
+from bigpca.settings import Settings
+from bigpca.solvers.auto import choose
+from bigpca.solvers.base import Problem
+from bigpca.sources.chunked.slabs import SlabSource
+from tests.oracle import assert_right, decaying, engine_of, normal, truth
+
+
+def choice(shape, chunks, memory, **settings):
+    array = zarr.create_array({}, shape=shape, chunks=chunks, dtype="i1")
+    return choose(Problem(engine_of(array, memory), Settings(n_components=10, **settings)))
+
+
+def test_wide_column_chunks_need_no_basis_of_features():
+    chosen = choice((30_000, 3_000_000), (30_000, 500), "4GB")
+    assert (chosen.solver.name, chosen.cost.scores) == ("randomized", True)
+
+
+def test_row_chunks_are_not_copied_for_its_sake():
+    cost = choice((20_000, 200_000), (100, 200_000), "4GB", svd_solver="randomized").cost
+    assert not cost.copies
+    assert not cost.scores
+
+
+@pytest.mark.parametrize("top", [0, 10, 300])
+@pytest.mark.parametrize("settings", [{}, {"whiten": True, "standardize": True}, {"center": False}])
+def test_its_scores_are_the_projection(iterate_by, top, settings):
+    iterate_by("rows")
+    x = (decaying(300, 2000) + top * normal(300, 1, 1) * normal(1, 2000, 2) / 45 + 1).astype("f4")
+    found = fit(engine_of(x), Settings(n_components=5, svd_solver="randomized", **settings))
+    model = found.model
+    expected = (x - model.scaling.centre) * model.scaling.factor @ model.components.T
+    expected /= np.sqrt(model.variance) if settings.get("whiten") else 1
+    spread = np.sqrt((expected**2).mean(axis=0))
+    np.testing.assert_allclose(found.scores / spread, expected / spread, atol=1e-4)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize(("memory", "once"), [("1GB", True), ("75MB", False)])
+def test_slabs_are_kept_if_they_fit(tmp_path, monkeypatch, iterate_by, memory, once, transposed):
+    iterate_by("rows")
+    x = (decaying(300, 40) @ normal(40, 24_000, 1)).astype("f8")
+    shape, chunks = (x.T, (1000, 300)) if transposed else (x, (300, 1000))
+    names = ("feature", "sample") if transposed else ("sample", "feature")
+    zarr.create_array(tmp_path / "x.zarr", data=shape, chunks=chunks, dimension_names=names)
+    bands, read = [], SlabSource.read
+
+    def watched(source, start, stop, ids):
+        bands.extend(range(start, stop))
+        yield from read(source, start, stop, ids)
+
+    monkeypatch.setattr(SlabSource, "read", watched)
+    engine = engine_of(tmp_path / "x.zarr", memory, sample_dims="sample")
+    problem = Problem(engine, Settings(n_components=3, svd_solver="randomized"))
+    planned = choose(problem).cost.memory
+    tracemalloc.start()
+    try:
+        model = fit(engine, problem.settings).model
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert len(bands) == len(set(bands)) * (1 if once else engine.passes)
+    assert peak < planned
+    assert_right(model, truth(x))
