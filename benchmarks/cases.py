@@ -32,6 +32,19 @@ HEADLINE = [
     Case("parquet", PARQUET, USUAL),
 ]
 
+# Nothing is tuned on these. Once something has been, replace them.
+HELD_OUT = [
+    Case(
+        "held-out-tall", Data(1_300_000, (330,), 24, chunks=(12_000,), seed=7), (*USUAL, "scanpy")
+    ),
+    Case("held-out-square", Data(12_500, (27_000,), 15, chunks=(700,), seed=7), USUAL),
+    Case(
+        "held-out-wide",
+        Data(3100, (170_000,), 7, "pixels", dtype="uint8", chunks=(3100, 3000), seed=7),
+        USUAL,
+    ),
+]
+
 _300MB, _3GB, _30GB = (replace(TALL, rows=750_000 * size) for size in (1, 10, 100))
 _LAZY = Data(50_000, (100_000,), 10, format="lazy", chunks=(256,), rank=64)
 
@@ -172,6 +185,7 @@ SMALL = [
 
 GROUPS = {
     "headline": HEADLINE,
+    "held-out": HELD_OUT,
     "scale": SCALE,
     "planner": PLANNER,
     "cluster": CLUSTER,

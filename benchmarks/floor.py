@@ -1,7 +1,8 @@
 """The floor: decoding and BLAS alone, on all cores, for the passes that a job needs.
 
 Each pass decodes the whole input into reused buffers, then does the pass's products on a tile that
-stays in memory. Nothing is cast, centred, checked, decomposed or written, so there is no result.
+stays in memory. Krylov decodes only once, as if it could keep the data for nothing. Nothing is
+cast, centred, checked, decomposed or written, so there is no result.
 """
 
 import math
@@ -14,9 +15,10 @@ import zarr
 from benchmarks.cores import on_each_core
 from benchmarks.matrices import land
 from benchmarks.specs import Job
+from bigpca.statistics.thin import times
 
-# Block Krylov with 2k vectors brings these spectra's eigenvalues within 1e-5 in about this many.
-_KRYLOV_PASSES = 4
+# Block Krylov with 2k vectors brings these spectra's residuals under 1e-4 in about this many.
+_KRYLOV_PASSES = 6
 
 # Square-ish tiles of these sizes keep BLAS near its peak.
 _SYRK_ROWS = 2048
@@ -39,8 +41,8 @@ def floor(job: Job) -> None:
     project = [lambda: _gemm(n, d, k, dtype)]
     passes = {"fit": fit, "transform": project, "convert": [lambda: None]}
     for index, products in enumerate(passes.get(job.operation, fit + project)):
-        # Text need only be parsed once.
-        if index == 0 or data.format != "csv":
+        # Text, too, need only be parsed once.
+        if index == 0 or not (data.format == "csv" or job.variant == "krylov"):
             _DECODERS.get(data.format, _read)(job)
         products()
 
@@ -61,11 +63,10 @@ def _gemm(n: int, d: int, k: int, dtype: str, back: bool = False) -> None:
 
     def work(tiles):
         tile, v = np.ones((rows, columns), dtype), np.ones((columns, k), dtype)
-        y, z = np.empty((rows, k), dtype), np.empty_like(v)
         for _ in tiles:
-            np.matmul(tile, v, out=y)
+            y = times(tile, v)
             if back:
-                np.matmul(tile.T, y, out=z)
+                times(tile.T, y)
 
     on_each_core(work, range(round(n * d / (rows * columns))))
 
