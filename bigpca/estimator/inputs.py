@@ -1,6 +1,7 @@
 """What users pass as X, as a source."""
 
 import warnings
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -126,6 +127,9 @@ def scores(data: Any, features: Features) -> Opened:
     """Scores as `transform` returns them, or as a result holds them."""
     if labels.is_a(data, "xarray", "Dataset") and "scores" in data:
         data = data["scores"]
+    if getattr(getattr(data, "columns", None), "name", None) == "component":
+        # A DataFrame's columns keep their labels only if those are strings.
+        data = data.rename(columns={n: f"pca{n}" for n in data.columns if isinstance(n, Real)})
     return _read(data, None, reading_for(data, features), scores_reading(data, PLAIN))
 
 

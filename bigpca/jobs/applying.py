@@ -74,11 +74,12 @@ def inverse(
 ) -> Outcome:
     """Write the rows that the scores in `data` stand for."""
     whole, places = loaded(model, reading.storage_options)
+    fitted = whole.k
     whole = whole if n_components is None else whole.truncated(n_components)
     used = replace(whole, state=None)
 
     def work(bench: Bench) -> Outcome:
-        engine = bench.engine(as_scores(bench.open(), used.k))
+        engine = bench.engine(as_scores(bench.open(), used.k, fitted))
         write_reconstruction(engine, bench.destination.group, used)
         facts = {"features": used.features.size, "n_components": used.k}
         return Outcome(None, summary.of_data(engine.source.schema) | facts)

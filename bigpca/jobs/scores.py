@@ -2,6 +2,7 @@
 
 import os
 import re
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -32,36 +33,47 @@ def scores_reading(data: Any, reading: Reading) -> Reading:
     return Reading(exclude=(T2, ERROR))
 
 
-def as_scores(source: Source, k: int) -> Source:
-    """The source with the components in the model's order."""
-    features = source.schema.features
-    if features.size != k:
-        remedy = f"Add -k {features.size}, if they are its first." if features.size < k else ""
+def as_scores(source: Source, k: int, whole: int | None = None) -> Source:
+    """The scores of `k` components, in the model's order.
+
+    If the model was cut from one with `whole` components, the source may hold up to that many.
+    """
+    size, most = source.schema.features.size, whole or k
+    if not k <= size <= most:
+        remedy = f"Add -k {size}, if they are its first." if size < k else ""
         raise DataError(
-            f"{source.name} has {features.size:,} columns of scores, and the model has {k:,} "
+            f"{source.name} has {size:,} columns of scores, and the model has {most:,} "
             f"components. {remedy or 'Give the model that made them.'}"
         )
-    if (components := _components(features)) is None or components == list(range(k)):
+    order = _order(source)
+    if order == list(range(k)):
         return source
-    if sorted(components) != list(range(k)):
-        raise DataError(
-            f"{source.name} has scores for the components {shown(_labels(features), 8)}, and the "
-            f"model needs each of its {k:,} once. Give them all, with 0 for those to leave out."
-        )
-    return with_columns(source, np.argsort(components), Features.unnamed(k))
+    return with_columns(source, np.array(order[:k]), Features.unnamed(k))
 
 
-def _labels(features: Features) -> list[str]:
-    labels = features.axes[0].labels
-    return [] if labels is None or len(features.axes) > 1 else list(map(str, labels))
-
-
-def _components(features: Features) -> list[int] | None:
-    """Each column's component, from 0, if labels tell: `pca0`, `PC1`, or a `component` number."""
-    matches = [match for label in _labels(features) if (match := _NUMBERED.fullmatch(label))]
-    prefixes = {match[1] for match in matches}
-    if len(matches) < features.size or (None in prefixes and features.dims != ("component",)):
-        return None
+def _order(source: Source) -> list[int]:
+    """Each component's column: by label if they count from 0 or 1, and else by position."""
+    features = source.schema.features
+    places = list(range(features.size))
+    if (matches := _numbered(features)) is None:
+        return places
     numbers = [int(match[2]) for match in matches]
-    first = 0 if prefixes == {"pca"} or 0 in numbers else 1
-    return [number - first for number in numbers]
+    if all(a < b for a, b in pairwise(numbers)):
+        return places
+    if sorted(numbers) in (places, [place + 1 for place in places]):
+        return sorted(places, key=numbers.__getitem__)
+    prefix, size = matches[0][1] or "", features.size
+    raise DataError(
+        f"{source.name} has scores labelled {shown([match[0] for match in matches], 8)}, so their "
+        f"order is unclear. Label them {prefix}0 to {prefix}{size - 1}, or {prefix}1 to "
+        f"{prefix}{size}, each once."
+    )
+
+
+def _numbered(features: Features) -> list[re.Match[str]] | None:
+    """Each label's prefix and number, if all are like `pca0`, `PC1` or a `component` number."""
+    if len(features.axes) > 1 or (labels := features.axes[0].labels) is None:
+        return None
+    matches = [match for label in labels if (match := _NUMBERED.fullmatch(str(label)))]
+    told = features.dims == ("component",) or all(match[1] for match in matches)
+    return matches if told and len(matches) == features.size else None

@@ -83,7 +83,14 @@ def test_lazy_labelled_weights_are_not_loaded_to_be_aligned(dims, along, tmp_pat
 
 
 @pytest.mark.parametrize(
-    "labels", [[0, 1, 2], [1, 2, 3], ["pca0", "pca1", "pca2"], ["PC1", "PC2", "PC3"]]
+    "labels",
+    [
+        [0, 1, 2],
+        [1, 2, 3],
+        ["pca0", "pca1", "pca2"],
+        ["pca1", "pca2", "pca3"],
+        ["PC1", "PC2", "PC3"],
+    ],
 )
 def test_labelled_scores_in_another_order(labels, tmp_path):
     pca = PCA(3).fit(GRID)
@@ -91,16 +98,30 @@ def test_labelled_scores_in_another_order(labels, tmp_path):
     expected = pca.inverse_transform(scores).values
     moved = scores.assign_coords(component=labels).isel(component=[2, 0, 1])
     moved.to_netcdf(tmp_path / "s.nc", engine="h5netcdf")
-    for given in (moved, moved.T, tmp_path / "s.nc"):
+    for given in (moved, moved.T, moved.to_pandas(), tmp_path / "s.nc"):
         np.testing.assert_allclose(
             np.reshape(np.asarray(pca.inverse_transform(given)), GRID.shape), expected
         )
 
 
-@pytest.mark.parametrize("labels", [[0, 2], [2, 3], [0, 0], ["pca1", "pca2"], ["PC1", "PC3"]])
-def test_scores_of_other_components_are_refused(labels):
+@pytest.mark.parametrize("labels", [[10, 20, 30], ["pca1", "pca2", "pca3"], ["PC1", "PC3", "PC4"]])
+def test_scores_with_ascending_labels_go_by_position(labels, tmp_path):
+    pca = PCA(3).fit(X)
+    scores = xr.DataArray(pca.transform(X), {"component": labels}, ("row", "component"))
+    scores.to_netcdf(tmp_path / "s.nc", engine="h5netcdf")
+    for given in (scores, scores.to_pandas(), tmp_path / "s.nc"):
+        np.testing.assert_allclose(
+            np.asarray(pca.inverse_transform(given)), pca.inverse_transform(scores.values)
+        )
+
+
+@pytest.mark.parametrize(
+    ("labels", "expected"),
+    [([0, 0], "0 to 1, or 1 to 2"), (["PC3", "PC1"], "PC0 to PC1, or PC1 to PC2")],
+)
+def test_scores_in_an_unclear_order_are_refused(labels, expected):
     pca = PCA(2).fit(GRID)
-    with pytest.raises(DataError, match=f"components {labels[0]}, {labels[1]}, and the model"):
+    with pytest.raises(DataError, match=f"labelled {labels[0]}, {labels[1]}, .*{expected}"):
         pca.inverse_transform(pca.transform(GRID).assign_coords(component=labels))
 
 

@@ -83,6 +83,18 @@ def test_inverse_takes_fewer_scores_only_when_told(data, x, tmp_path, out):
     np.testing.assert_allclose(array(out, "reconstruction"), expected)
 
 
+@pytest.mark.parametrize("name", ["pca.zarr", "reversed.csv"])
+def test_inverse_leaves_out_the_scores_beyond_k(data, x, tmp_path, out, name):
+    model = run(data, result := tmp_path / "pca.zarr", 3).model
+    table = pd.DataFrame(array(result)).add_prefix("pca")
+    table.iloc[:, ::-1].to_csv(tmp_path / "reversed.csv", index=False)
+    apply(jobs.inverse, result, tmp_path / name, out, {"n_components": 2})
+    expected = expected_scores(x, 2) @ model.components[:2] + x.mean(axis=0)
+    np.testing.assert_allclose(array(out, "reconstruction"), expected)
+    with pytest.raises(DataError, match=r"has 3 components\. Give the model"):
+        apply(jobs.inverse, result, data, tmp_path / "other.zarr", {"n_components": 2})
+
+
 def test_convert_keeps_values_names_and_ids(x, tmp_path, out):
     table = pd.DataFrame(x).add_prefix("f").assign(name=[f"n{i}" for i in range(len(x))])
     table.to_csv(data := tmp_path / "t.csv", index=False)
