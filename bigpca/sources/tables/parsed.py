@@ -1,15 +1,16 @@
-"""The temporary copy of parsed text: Arrow files, whose batches are blocks as they stand."""
+"""The temporary copy of parsed text: Arrow batches, end to end, that are blocks as they stand."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
 from typing import Any
 
+import google_crc32c
 import numpy as np
 import pyarrow as pa
 
+from bigpca.errors import DataError
 from bigpca.schema import Id, Schema
 from bigpca.sources.ahead import one_ahead
 from bigpca.sources.base import TEXT_BYTES, Block, Layout, Run, Source, block_rows, start_seconds
@@ -24,8 +25,8 @@ _BLOCK_COPIES = 4
 # Measured: Arrow with its text kernels, pandas (which some import) and DuckDB.
 _LIBRARY_BYTES = 260 * 2**20
 
-# A run asks for the size of its file, the footer and the first batch, one after another.
-_OPENING_REQUESTS = 3
+# A run asks for the size of its file, and then the first batch.
+_OPENING_REQUESTS = 2
 
 _FLOAT = np.dtype(np.float64)
 
@@ -35,22 +36,42 @@ class Band:
     """One batch of a copy."""
 
     file: Location
-    index: int
-    rows: int
+    offset: int
     size: int
+    checksum: int
+    rows: int
+    schema: pa.Schema
 
 
 def write_copy(blocks: Iterable[Block], target: Location, d: int) -> list[Band]:
     """Store blocks of `d` float64 features, whose ids are Arrow columns of text."""
     bands: list[Band] = []
-    with target.guard(), create(target) as file, ExitStack() as stack:
+    offset, schema = 0, None
+    with target.guard(), create(target) as file:
         for group in grouped(map(_batch, blocks), 8 * d * block_rows(8 * d)):
             (batch,) = pa.Table.from_batches(group).combine_chunks().to_batches()
-            if not bands:
-                writer = stack.enter_context(pa.ipc.new_file(file, batch.schema))
-            writer.write_batch(batch)
-            bands.append(Band(target, len(bands), len(batch), batch.nbytes))
+            # The bands share one schema, so that a run's pickle holds it once.
+            data, schema = batch.serialize(), schema or batch.schema
+            file.write(data)
+            bands.append(Band(target, offset, data.size, _checksum(data), len(batch), schema))
+            offset += data.size
     return bands
+
+
+def _checksum(data: Any) -> int:
+    return int(google_crc32c.value(np.frombuffer(data, np.uint8)))
+
+
+def _read_batch(file: Any, band: Band) -> Any:
+    """The bytes are checked before Arrow sees them, because it trusts the offsets in them."""
+    file.seek(band.offset)
+    data = file.read_buffer(band.size)
+    if _checksum(data) != band.checksum:
+        raise DataError(
+            f"{band.file}, the temporary copy of a CSV file, is damaged: it fails its checksum. "
+            "Check that disk, and read the CSV file again."
+        )
+    return pa.ipc.read_record_batch(data, band.schema)
 
 
 def _batch(block: Block) -> Any:
@@ -67,7 +88,7 @@ def _blocks(bands: Sequence[Band], weighted: bool, ids: Mapping[str, Id]) -> Ite
     for file, its_bands in groupby(bands, lambda band: band.file):
         with open_arrow(file) as copy:
             for band in its_bands:
-                lists, *rest = copy.get_batch(band.index).columns
+                lists, *rest = _read_batch(copy, band).columns
                 labels = zip(ids.items(), rest, strict=False)
                 yield Block(
                     to_numpy(lists.values, _FLOAT).reshape(band.rows, -1),

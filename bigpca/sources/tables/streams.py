@@ -37,8 +37,9 @@ def open_parquet(location: Location) -> Iterator[Any]:
 
 @contextmanager
 def open_arrow(location: Location) -> Iterator[Any]:
+    """A file of Arrow batches, to be read by their offsets."""
     with _explained(location, "Arrow"), _seekable(location) as file:
-        yield pa.ipc.open_file(file)
+        yield file if location.is_local else pa.PythonFile(file, "r")
 
 
 def _seekable(location: Location) -> Any:
