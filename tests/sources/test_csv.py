@@ -124,7 +124,7 @@ def test_gaps_truths_weights_and_ids(load):
         ("a,b\n1,2\n#3,4\n5,6\n", "row 3, column 'a' is '#3'"),
         ("a,b\n$1,2\n$3,4\n", r"row 2, column 'a' is '\$1'"),
         ("a,b\ncm,kg\n1,2\n3,4\n", "row 2, column 'a' is 'cm'.*units"),
-        ("name,a,b\n\n,-,-\nx,1,2\ny,3,4\n", "row 3, column 'a' is '-'.*units"),
+        ("a,b\nND,ND\n1,2\n3,4\n", "row 2, column 'a' is 'ND'.*words where numbers belong"),
         ("oops,2,3\n4,5,6\n7,8,9\n", "'oops'.*--header"),
         ("x,1,2\ny,1.5,2.5\nz,3.5,1.5\n", "--header"),
         (CLEAN + "Total,1241.75,5.5\n", "row 5 is labelled 'Total'"),
@@ -139,11 +139,27 @@ def test_a_fault_is_named(load, text, message):
         load(text)
 
 
+@pytest.mark.parametrize("gaps", ["-,-,-,-", "-,,,", "NA,NA,NA,NA"])
+def test_a_first_row_of_gaps_is_not_taken_for_units(load, gaps):
+    values = read(load(f"a,b,c,d\n{gaps}\n1,2,3,4\n5,6,7,9\n")).values
+    assert_array_equal(values, [[np.nan] * 4, [1, 2, 3, 4], [5, 6, 7, 9]])
+
+
 @pytest.mark.parametrize(
-    "text", ["name,a,b\nx,-,-\ny,1,2\n", "a,b\nNA,NA\n1,2\n", "a,b\n-,-\n1,-\n3,4\n"]
+    "clean",
+    [
+        "a,b\n10,2\n11,4\n12,3\n",
+        "a,b,c\n100,200,3\n110,400,5\n",
+        "name,a\nx,1\ny,2\n",
+        "a,b,site\n15,2,plot 12\n25,4,plot 13\n",
+        "10,2\n11,4\n12,3\n",
+    ],
 )
-def test_a_first_row_of_gaps_is_not_taken_for_units(load, text):
-    assert np.isnan(read(load(text)).values[0]).all()
+def test_a_space_after_each_comma_changes_nothing(load, clean):
+    expected, found = load(clean), load(clean.replace(",", ", "))
+    assert_array_equal(found.schema.features.names, expected.schema.features.names)
+    assert_array_equal(read(found).values, read(expected).values)
+    np.testing.assert_equal(dict(read(found).ids), dict(read(expected).ids))
 
 
 def test_a_mark_that_first_appears_late_is_found(load):
@@ -219,6 +235,21 @@ def test_the_file_is_parsed_once_into_a_copy_that_goes_with_the_source(load, tmp
     del source
     gc.collect()
     assert not list(scratch.iterdir())
+
+
+@pytest.mark.parametrize("place", [0, 0.2, 0.9, None], ids=["head", "values", "ids", "cut"])
+def test_a_damaged_copy_is_refused(load, tmp_path, place):
+    with scratch_in(Location.of(tmp_path / "scratch")):
+        source = load(LONG)
+    (copy,) = tmp_path.rglob("*.arrow")
+    with copy.open("r+b") as file:
+        if place is None:
+            file.truncate(1000)
+        else:
+            file.seek(int(place * copy.stat().st_size))
+            file.write(bytes(2**16))
+    with pytest.raises(DataError, match=r"0\.arrow.*checksum"):
+        read(source)
 
 
 def test_the_files_of_a_glob_are_matched_by_column_name(tmp_path):

@@ -83,7 +83,7 @@ def detect_dialect(text: str, delimiter: str | None) -> Dialect:
         delimiters = [_SPELLED.get(delimiter, delimiter)]
         if len(delimiters[0].encode()) != 1 or delimiter in '"\r\n':
             raise UsageError(f"delimiter is {delimiter!r}. Give one ASCII character, or tab.")
-    score = cache(lambda dialect: _numeric_characters(dialect.rows(text)))
+    score = cache(lambda dialect: _numeric_characters(dialect, text))
     if "'" not in text and "\\" not in text:
         best, *rest = sorted(map(Dialect, delimiters), key=score, reverse=True)
         if all(score(other) < score(best) for other in rest):
@@ -99,10 +99,18 @@ def detect_dialect(text: str, delimiter: str | None) -> Dialect:
     return max(rivals, key=score)
 
 
-def _numeric_characters(rows: list[Row]) -> int:
+def _numeric_characters(dialect: Dialect, text: str) -> int:
+    rows = dialect.rows(text)
     width = usual_width(rows)
     usual = (row.cells for row in rows if len(row.cells) == width > 1)
+    if dialect.delimiter == " ":
+        # In `10, 2` the space is padding, although `10,` reads as a number with a decimal comma.
+        usual = (cells for cells in usual if not any(map(_is_number_and_comma, cells)))
     return sum(len(cell) for cells in usual for cell in cells if is_numeral(cell))
+
+
+def _is_number_and_comma(cell: str) -> bool:
+    return cell.endswith(",") and is_numeral(cell[:-1])
 
 
 def _sniff(text: str) -> Dialect:

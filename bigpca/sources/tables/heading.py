@@ -11,7 +11,7 @@ from bigpca.errors import DataError
 from bigpca.schema import unused_name
 from bigpca.sources.tables.columns import Kind, index_name, is_id_name, refuse_repeats
 from bigpca.sources.tables.dialect import Row, usual_width
-from bigpca.sources.tables.numerals import DASHES, are_codes, is_numeral, is_word, mostly_numerals
+from bigpca.sources.tables.numerals import are_codes, is_numeral, is_word, mostly_numerals
 
 # Enough rows to tell what a column is meant to hold.
 _JUDGED_ROWS = 100
@@ -37,8 +37,8 @@ class Heading:
     """Of the columns that have a name or a value; the rest must stay empty."""
     named: bool
     skipped_lines: int
-    units: dict[str, str]
-    """By column, the cells of the first row of data that look like units."""
+    words: dict[str, str]
+    """By column, the words in the first row of data, if it has no number."""
 
 
 def find_heading(rows: list[Row], header: bool | None, table: str) -> Heading:
@@ -69,16 +69,14 @@ def find_heading(rows: list[Row], header: bool | None, table: str) -> Heading:
     sample = [row.cells for row in data if len(row.cells) == width]
     names, kinds = _columns(first if header else None, sample, width)
     refuse_repeats(names, table)
-    units = _units(names, data[0].cells, sample[1:]) if header else {}
-    return Heading(names, kinds, bool(header), data[0].line, units)
+    words = _words(names, data[0].cells) if header else {}
+    return Heading(names, kinds, bool(header), data[0].line, words)
 
 
-def _units(names: list[str], first: list[str], rest: list[list[str]]) -> dict[str, str]:
-    """In a row with no number: its words, or else dashes that no other row writes for a gap."""
-    if len(first) != len(names) or any(map(is_numeral, first)):
+def _words(names: list[str], cells: list[str]) -> dict[str, str]:
+    if len(cells) != len(names) or any(map(is_numeral, cells)):
         return {}
-    units = set(filter(is_word, first)) or DASHES.difference(*rest)
-    return {name: cell for name, cell in zip(names, first, strict=True) if cell in units}
+    return {name: cell for name, cell in zip(names, cells, strict=True) if is_word(cell)}
 
 
 def _is_title(rows: list[Row], i: int, used: list[int], numeric: list[int]) -> bool:

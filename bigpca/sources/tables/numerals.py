@@ -3,11 +3,9 @@
 import re
 from collections.abc import Collection
 
-DASHES = frozenset({"-", "--", "–", "—"})
-
-GAPS = DASHES.union(
+GAPS = frozenset(
     {"", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "null", "none", "\\n"}
-    | {".", "?"}
+    | {"-", "--", "–", "—", ".", "?"}
 )
 """In lower case."""
 

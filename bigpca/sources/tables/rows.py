@@ -44,7 +44,7 @@ class RowParser:
 
     def blocks(self, file: Location, block_bytes: int) -> Generator[Block]:
         """One thread splits the text and another parses the numbers, ahead of the caller."""
-        self._check_units()
+        self._check_first_row()
         with (
             open_text(file) as stream,
             closing(one_ahead(self._cells(stream, block_bytes))) as split,
@@ -133,13 +133,13 @@ class RowParser:
             raise stray_cell(place, names[column], cell, remedy) from None
         return values.reshape(len(names), len(cells)).T
 
-    def _check_units(self) -> None:
-        units = self._heading.units
-        if name := next(filter(units.__contains__, self._roles.numeric), None):
+    def _check_first_row(self) -> None:
+        words = self._heading.words
+        if name := next(filter(words.__contains__, self._roles.numeric), None):
             raise DataError(
                 f"{self._place(self._heading.skipped_lines + 1)}, column {name!r} is "
-                f"{units[name]!r:.60}, and the row has no number, so it seems to hold units. "
-                "Remove it or, if it is a sample, write its gaps as NA."
+                f"{words[name]!r:.60}. The row has words where numbers belong, such as units. "
+                "Remove it or, if it is a sample, write numbers, or NA for its gaps."
             )
 
     def _check_text(self, rows: Array, cells: Any) -> None:
