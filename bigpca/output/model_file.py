@@ -23,6 +23,9 @@ from bigpca.version import __version__
 
 FORMAT_VERSION = 1
 
+# What reading raises when a file is lost, or holds other metadata than was written.
+_DAMAGE = (FileNotFoundError, ValueError, KeyError, TypeError)
+
 # Moments are saved for up to 2,896 features, which is 64 MiB a matrix.
 _MOST_MOMENT_FEATURES = 2896
 
@@ -152,7 +155,7 @@ def read_description(location: Location) -> dict[str, Any]:
             raise FileNotFoundError
         description = json.loads((location / "zarr.json").read())["attributes"]["bigpca"]
         version = int(description["format_version"])
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
+    except _DAMAGE:
         problem = "is not a bigpca result" if location.exists() else "does not exist"
         raise DataError(f"{location} {problem}. Give the output of bigpca fit or run.") from None
     if version > FORMAT_VERSION:
@@ -171,15 +174,13 @@ def read_model(location: Location) -> Model:
         return _model(location, msgspec.convert(description["model"], _Entry))
     except DataError:
         raise
-    except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
-        raise DataError(
-            f"{location} is a damaged model ({error}). Restore it, or fit again."
-        ) from None
+    except _DAMAGE as error:
+        raise _damaged(location, error) from None
 
 
 def _model(location: Location, entry: _Entry) -> Model:
     names = _array_names(entry)
-    read = side_by_side(lambda name: _read(location / name), names, [location])
+    read = side_by_side(lambda name: _read(location, name), names, [location])
     arrays = dict(zip(names, read, strict=True))
 
     def labels(axis: _AxisEntry) -> Array | None:
@@ -236,10 +237,19 @@ def _named_rows(rows: Array, names: tuple[str, ...], flags: str) -> dict[str, Ar
     return arrays | {flags: arrays[flags].astype(bool)}
 
 
-def _read(location: Location) -> Array:
-    reader = array_reader(location)
+def _read(model: Location, name: str) -> Array:
+    try:
+        reader = array_reader(model / name)
+    except DataError:
+        raise
+    except _DAMAGE:
+        raise _damaged(model, f"its array {name!r} has no valid zarr.json") from None
     values: Array = reader.read(tuple(slice(0, size) for size in reader.shape))
     return values
+
+
+def _damaged(model: Location, problem: object) -> DataError:
+    return DataError(f"{model} is a damaged model ({problem}). Restore it, or fit again.")
 
 
 def array_reader(location: Location) -> Any:

@@ -89,6 +89,16 @@ def test_a_later_format_is_refused(saved):
         bigpca.load(saved)
 
 
+@pytest.mark.parametrize(
+    "text",
+    ["", "[]", "null", "{}", '{"zarr_format": 2}', '{"zarr_format": 3, "node_type": "array"}'],
+)
+def test_an_array_with_damaged_metadata_is_named(saved, text):
+    (saved / "mean/zarr.json").write_text(text)
+    with pytest.raises(DataError, match=r"damaged model \(its array 'mean'"):
+        bigpca.load(saved)
+
+
 def flip_a_bit(file):
     content = bytearray(file.read_bytes())
     content[3] ^= 1
