@@ -13,7 +13,6 @@ import numpy as np
 
 from bigpca.schema import Array, Features
 from bigpca.storage.location import Location
-from bigpca.storage.ownership import MEMBERS
 from bigpca.storage.parallel import for_each
 from bigpca.storage.remote import CONNECTIONS
 from bigpca.storage.target import Target
@@ -117,11 +116,7 @@ class Group:
         metadata = {
             "zarr_format": 3,
             "node_type": "group",
-            "attributes": {
-                "bigpca": {**description, "ids": self.keys("id")},
-                **listed,
-                MEMBERS: sorted(members),
-            },
+            "attributes": {"bigpca": {**description, "ids": self.keys("id")}, **listed},
             "consolidated_metadata": {
                 "kind": "inline",
                 "must_understand": False,

@@ -35,15 +35,13 @@ def is_metadata(name: str) -> bool:
 
 
 def record_members(result: Location) -> None:
-    """List the arrays and groups of a finished result in its root attributes, if it does not."""
+    """List the arrays and groups of a finished result in its root attributes."""
     metadata = root_metadata(result)
     if metadata is None:
         raise BigPCAError(f"The staged result {result} is gone or unfinished. Run the job again.")
     nodes = (name.rpartition("/")[0] for name in result.files(folder=True) if is_metadata(name))
-    members = sorted(filter(None, nodes))
-    if metadata["attributes"].get(MEMBERS) != members:
-        metadata["attributes"][MEMBERS] = members
-        (result / METADATA).write(json.dumps(metadata, indent=2).encode())
+    metadata["attributes"][MEMBERS] = sorted(filter(None, nodes))
+    (result / METADATA).write(json.dumps(metadata, indent=2).encode())
 
 
 def own_files(metadata: dict[str, Any]) -> re.Pattern[str]:
