@@ -40,6 +40,7 @@ def invoke(arguments: Sequence[str]) -> int:
         except MemoryError:
             failure = BudgetError("The machine ran out of memory. Set a lower --memory.")
         except OptionError as error:
+            # --json reports the class's name, and scripts match on the public one.
             failure = UsageError(str(error))
         except BigPCAError as error:
             failure = error
