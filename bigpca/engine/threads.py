@@ -12,7 +12,7 @@ from bigpca.engine.tasks import Part, Task, Tick, constant, tree
 from bigpca.statistics import blas
 from bigpca.statistics.base import Statistic, V
 
-# The products of a shorter pass are too small for BLAS to share out.
+# A shorter pass is not worth handing to another thread, or BLAS's sharing out.
 _SHORT_PASS_SECONDS = 0.01
 
 _spare = threading.local()
@@ -27,6 +27,8 @@ def _pool(threads: int) -> Iterator[ThreadPoolExecutor]:
     key = threads, os.getpid()
     last, pool = vars(_spare).pop("pool", (None, None))
     if last != key:
+        if last and last[1] == key[1]:
+            pool.shutdown()
         pool = ThreadPoolExecutor(threads, "bigpca")
     try:
         yield pool
@@ -54,11 +56,11 @@ class Threads:
             tick(rows)
 
         share = max(1, self.resources.threads // plan.threads - plan.read_threads)
-        share = share if plan.seconds > _SHORT_PASS_SECONDS else 1
-        with blas.threads(share), _pool(plan.threads) as pool:
+        short = plan.seconds < _SHORT_PASS_SECONDS
+        with blas.threads(1 if short else share), _pool(plan.threads) as pool:
             try:
                 for tasks in waves:
-                    if len(tasks) == 1 and not tasks[0].needs:
+                    if short and len(tasks) == 1 and not tasks[0].needs:
                         yield tasks[0].bound(tick)(statistic)
                     else:
                         root, _ = tree(constant(statistic), tasks, plan.fan_in, tick_or_stop)

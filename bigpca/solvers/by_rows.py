@@ -19,6 +19,9 @@ from bigpca.statistics.inner import Gram, GramProduct, Inner
 # times in the error, that calls for float64 before it reaches 1e-4 of their spread.
 _BLUR = 2
 
+# What each pass spends anew on an entry: to mask or clear it, to mend gaps, to make it dense.
+_MASK_SECONDS, _GAP_SECONDS, _SPARSE_SECONDS = 6e-10, 3e-9, 1.5e-8
+
 
 @dataclass(frozen=True)
 class ByRows:
@@ -34,11 +37,16 @@ class ByRows:
         statistic = GramProduct(wide.slabs_of(problem, self.dtype), vectors)
         footprint = statistic.footprint(wide.slab_schema(problem))
         pace = Pace.of(problem, statistic.slabs.recipe, footprint, held, passes, across=True)
-        last, memory = wide.components_route(problem, self.dtype)
+        last, memory = wide.components_route(problem, self.dtype, held)
         once = pace.once
         seconds = once.seconds + min(last.plan.seconds, pace.seconds)
         once = Cost(once.passes + 1, max(once.memory, memory), seconds, once.copies, scores=True)
-        return replace(pace, once=once)
+        schema, threads = problem.schema, last.plan.threads
+        entry = _MASK_SECONDS * schema.maskable + _GAP_SECONDS * (
+            problem.settings.missing != "error"
+        )
+        entry += 0 if schema.density is None else _MASK_SECONDS + _SPARSE_SECONDS * schema.density
+        return Pace(once, pace.seconds + problem.n * problem.d * entry / threads)
 
     def operator(
         self, block: Array, held: int, passes: int, earlier: Spectrum | None
@@ -68,7 +76,7 @@ class GramOperator:
     def spectrum(self, found: Found | None) -> Spectrum:
         counts, weights = self.start.counts, self._slabs.weights
         left = np.zeros((0, counts.rows)) if found is None else found.vectors
-        loaded = wide.components(self._problem, self._dtype, weights, left.T.copy())
+        loaded = wide.components(self._problem, self._dtype, weights, left.T.copy(), self.held)
         if found is None or not loaded.scaling.finite:
             return Spectrum.failed(loaded.scaling, counts)
         # Aᵀ magnifies what rounding left of the stronger eigenvectors in u. Gram-Schmidt, to

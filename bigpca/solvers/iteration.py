@@ -119,7 +119,6 @@ class Iteration:
         slack = np.where(blurred > settings.tol * values[:found], np.maximum(slack, blurred), slack)
         pairs = ritz.vectors[:found], ritz.residuals[:found]
         rest = rest_squares(probes, ritz.vectors[:known])
-        del space
         return operator.spectrum(Found(k, values, *pairs, slack, rest, tuple(history)))
 
     def _block(self, k: int) -> int:
@@ -128,7 +127,7 @@ class Iteration:
     def _held(self, b: int) -> int:
         """The basis, its image, and the blocks in between."""
         size = self.side.size
-        return 8 * size * (2 * min(self.blocks * b, size) + 7 * b + 16)
+        return 8 * size * (2 * min(self.blocks * b, size) + 6 * b + 16)
 
     def _pace(self, b: int) -> Pace:
         """With the driver's arithmetic."""

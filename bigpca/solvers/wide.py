@@ -26,7 +26,8 @@ def slab_schema(problem: Problem) -> Schema:
 
 def slabs_of(problem: Problem, dtype: str, width: int | None = None) -> Slabs:
     """Unweighted slabs of this width, or of one that suits thin products."""
-    width = width or max(64, _THIN_SLAB_BYTES // (problem.n * np.dtype(dtype).itemsize))
+    size = min(_THIN_SLAB_BYTES, problem.engine.resources.memory // 32)
+    width = width or max(64, size // (problem.n * np.dtype(dtype).itemsize))
     recipe = problem.recipe(dtype, width)
     return Slabs(recipe, problem.settings, None, problem.schema.feature_weights)
 
@@ -50,19 +51,22 @@ def first_pass(
     return inner, weights, Counts(n, int(used), dropped, inner.census.filled, float(weight))
 
 
-def components_route(problem: Problem, dtype: str) -> tuple[Route, int]:
-    """The last pass, and the peak memory of it and of what follows."""
+def components_route(problem: Problem, dtype: str, beside: int = 0) -> tuple[Route, int]:
+    """The last pass, and the peak memory of it and of what follows, `beside` these bytes."""
     loadings = Loadings(slabs_of(problem, dtype), np.broadcast_to(0.0, (problem.n, problem.k)))
     held, footprint = _held(problem, problem.k), loadings.footprint(slab_schema(problem))
-    route = problem.engine.route(footprint, across=True, held=held)
-    return route, max(route.memory, problem.engine.afford(2 * held))
+    route = problem.engine.route(footprint, across=True, held=held + beside)
+    return route, max(route.memory, problem.engine.afford(2 * held + beside))
 
 
-def components(problem: Problem, dtype: str, weights: Array | None, left: Array) -> Loaded:
+def components(
+    problem: Problem, dtype: str, weights: Array | None, left: Array, beside: int = 0
+) -> Loaded:
     """The last pass: the unit vectors along Aᵀ U, for `left` U of shape (n, k)."""
     held, slabs = _held(problem, left.shape[1]), replace(slabs_of(problem, dtype), weights=weights)
-    problem.engine.afford(2 * held)
-    loaded = problem.engine.reduce(Loadings(slabs, left), "Components", across=True, held=held)
+    engine, statistic = problem.engine, Loadings(slabs, left)
+    engine.afford(2 * held + beside)
+    loaded = engine.reduce(statistic, "Components", across=True, held=held + beside)
     vectors = loaded.vectors
     with np.errstate(all="ignore"):
         norms = np.sqrt(np.einsum("ij,ij->j", vectors, vectors))

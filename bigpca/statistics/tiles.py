@@ -19,6 +19,9 @@ _SAMPLE_ROWS = 32
 # exact, so there it is enough if that holds on average, and none is further off than this.
 _MOST_UNSHIFTED_BYTES = 4
 
+# A lookup widens its indices to 8 bytes, so it takes only this many at a time.
+_LOOKUP_ENTRIES = 2**16
+
 _SUM_ROWS = 48
 _ONES = np.ones(_SUM_ROWS, np.float32)
 
@@ -67,8 +70,6 @@ class Recipe:
         per_entry = float(size)
         if self.maskable or self.missing != "error":
             per_entry += schema.dtype.itemsize + 2
-        if schema.dtype == np.float16:
-            per_entry += 8
         if schema.density is not None:
             per_entry += schema.dtype.itemsize + schema.density * 12
         return int(rows * d * per_entry) + 24 * min(rows, _SAMPLE_ROWS) * min(d, 2**14) + 64 * d
@@ -228,9 +229,7 @@ class Cutter:
         if usable and not frame.back:
             return picked
         out = self._room(picked.shape) if self._room else self._values(picked)
-        if picked.dtype == np.float16:
-            picked = _halves(dtype).take(picked.view(np.uint16), out=out, mode="wrap")
-        elif picked.dtype.itemsize < dtype.itemsize:
+        if picked.dtype.itemsize < dtype.itemsize:
             picked = _copied(picked, out)
         if frame.back:
             frame.back.add(picked, out)
@@ -276,7 +275,13 @@ class Cutter:
 
 
 def _copied(values: Array, out: Array) -> Array:
-    np.copyto(out, values, casting="same_kind")
+    if values.dtype != np.float16 or not out.size:
+        np.copyto(out, values, casting="same_kind")
+    elif not out.flags.c_contiguous:
+        _copied(values.T, out.T)
+    else:
+        for part in even_parts(len(out), max(1, _LOOKUP_ENTRIES // out.shape[1])):
+            _halves(out.dtype).take(values[part].view(np.uint16), out=out[part], mode="wrap")
     return out
 
 

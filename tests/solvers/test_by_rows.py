@@ -4,6 +4,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+import scipy.sparse
 import zarr
 
 from bigpca.model.fitting import fit
@@ -70,3 +71,9 @@ def test_slabs_are_kept_if_they_fit(tmp_path, monkeypatch, iterate_by, memory, o
     assert len(bands) == len(set(bands)) * (1 if once else engine.passes)
     assert peak < planned
     assert_right(model, truth(x))
+
+
+def test_sparse_columns_stay_sparse():
+    x = scipy.sparse.random_array((1000, 30_000), density=0.05, format="csc", dtype="f4", rng=0)
+    settings = Settings(n_components=10, svd_solver="randomized")
+    assert not choose(Problem(engine_of(x), settings)).cost.scores

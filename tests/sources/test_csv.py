@@ -162,6 +162,22 @@ def test_a_space_after_each_comma_changes_nothing(load, clean):
     np.testing.assert_equal(dict(read(found).ids), dict(read(expected).ids))
 
 
+@pytest.mark.parametrize("count", [20, 5000])
+@pytest.mark.parametrize(
+    ("header", "row", "names"),
+    [
+        ("a,b,site", "{}.5,2,plot 10234567", ["a", "b"]),
+        ("a;b;my site", "{},5;2;plot 10234567", ["a", "b"]),
+        ("room,age", "Room 101,{}", ["age"]),
+        ("a b", "{},5 2,5", ["a", "b"]),
+    ],
+)
+def test_a_number_within_text_does_not_make_the_space_a_delimiter(load, header, row, names, count):
+    source = load("\n".join([header, *map(row.format, range(count))]))
+    assert list(source.schema.features.names) == names
+    assert_array_equal(np.floor(read(source).values[:, 0]), np.arange(count))
+
+
 def test_a_mark_that_first_appears_late_is_found(load):
     values = read(load("a;b\n" + "1000000;2\n" * 150_000 + "3,5;4\n")).values
     assert_array_equal(values[-2:], [[1e6, 2], [3.5, 4]])

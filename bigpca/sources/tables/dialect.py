@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import tempfile
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -30,6 +31,10 @@ _SNIFF = """
 # The dialect shows in a few lines, and the time to judge it grows with their length.
 _JUDGED_CHARACTERS = 2**15
 
+# The row of names is among these, unless the title is long.
+_TOP_LINES = 8
+
+_MARKS = ",;\t|"
 _SPELLED = {"\\t": "\t", "tab": "\t"}
 
 
@@ -74,11 +79,12 @@ def detect_dialect(text: str, delimiter: str | None) -> Dialect:
 
     It looks only for rows of equal width, so alone it would split `1,5;2,5` at the commas.
     """
+    top = "\n".join(text.split("\n", _TOP_LINES)[:_TOP_LINES])
     if len(text) > _JUDGED_CHARACTERS:
         start = text.rfind("\n", 0, len(text) - _JUDGED_CHARACTERS) + 1
         text = text[start:] if '"' not in text else text
     if delimiter is None:
-        delimiters = [",", ";", "\t", "|", " "]
+        delimiters = [*_MARKS, *" " * _space_may_divide(top)]
     else:
         delimiters = [_SPELLED.get(delimiter, delimiter)]
         if len(delimiters[0].encode()) != 1 or delimiter in '"\r\n':
@@ -89,7 +95,7 @@ def detect_dialect(text: str, delimiter: str | None) -> Dialect:
         if all(score(other) < score(best) for other in rest):
             return best
     sniffed = _sniff(text)
-    if delimiter is None:
+    if delimiter is None and (sniffed.delimiter != " " or " " in delimiters):
         delimiters.insert(0, sniffed.delimiter)
     rivals = (
         replace(sniffed, delimiter=each, quote=quote)
@@ -99,18 +105,32 @@ def detect_dialect(text: str, delimiter: str | None) -> Dialect:
     return max(rivals, key=score)
 
 
-def _numeric_characters(dialect: Dialect, text: str) -> int:
+def _usual_rows(dialect: Dialect, text: str) -> list[list[str]]:
     rows = dialect.rows(text)
     width = usual_width(rows)
-    usual = (row.cells for row in rows if len(row.cells) == width > 1)
+    return [row.cells for row in rows if len(row.cells) == width > 1]
+
+
+def _numeric_characters(dialect: Dialect, text: str) -> int:
+    usual = _usual_rows(dialect, text)
     if dialect.delimiter == " ":
-        # In `10, 2` the space is padding, although `10,` reads as a number with a decimal comma.
-        usual = (cells for cells in usual if not any(map(_is_number_and_comma, cells)))
+        usual = [cells for cells in usual if not any(map(_hides_a_number, cells))]
     return sum(len(cell) for cells in usual for cell in cells if is_numeral(cell))
 
 
-def _is_number_and_comma(cell: str) -> bool:
-    return cell.endswith(",") and is_numeral(cell[:-1])
+def _hides_a_number(cell: str) -> bool:
+    """As `2,plot` does in `2,plot 7`, or `10,` in `10, 2`, though that has a decimal comma too."""
+    whole = is_numeral(cell) and not cell.endswith(",")
+    return not whole and any(map(is_numeral, re.split(f"[{_MARKS}]", cell)))
+
+
+def _space_may_divide(top: str) -> bool:
+    """Not if a mark finds numbers, and fits more lines: `room,age` above `Room 101,25`."""
+    fitted = len(_usual_rows(Dialect(" "), top))
+    rivals = (Dialect(mark) for mark in _MARKS if mark in top)
+    return not any(
+        len(_usual_rows(r, top)) > fitted and _numeric_characters(r, top) for r in rivals
+    )
 
 
 def _sniff(text: str) -> Dialect:
