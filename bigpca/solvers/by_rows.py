@@ -39,7 +39,7 @@ class ByRows:
         pace = Pace.of(problem, statistic.slabs.recipe, footprint, held, passes, across=True)
         last, memory = wide.components_route(problem, self.dtype, held)
         once = pace.once
-        seconds = once.seconds + min(last.plan.seconds, pace.seconds)
+        seconds = once.seconds + last.plan.seconds
         once = Cost(once.passes + 1, max(once.memory, memory), seconds, once.copies, scores=True)
         schema, threads = problem.schema, last.plan.threads
         entry = _MASK_SECONDS * schema.maskable + _GAP_SECONDS * (
