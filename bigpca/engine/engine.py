@@ -67,7 +67,7 @@ class Engine:
         """The driver's peak if it holds `size` bytes between passes. Raises `BudgetError`."""
         needed = self.driver.baseline + self.source.layout.library_bytes + size
         if self._kept and needed + self._kept.size > self.driver.memory:
-            self._release()
+            self.release()
         if needed > self.driver.memory:
             raise over_budget(needed, self.driver)
         return needed
@@ -91,7 +91,7 @@ class Engine:
         self, recipe: Recipe, footprint: Footprint, held: int, passes: int, across: bool = False
     ) -> None:
         """Keep this recipe's tiles or slabs from the next pass on, if they fit and it pays."""
-        self._release()
+        self.release()
         if size := self.keep_size(recipe, footprint, held, passes, across):
             route = self.route(footprint, across=across, held=held + size)
             self._kept = Kept.of(recipe, across, route.plan, size)
@@ -144,14 +144,15 @@ class Engine:
             self.reduce(Collect(mapping, outputs), "Projecting")
 
     def close(self) -> None:
-        """Give back the kept data and any temporary copy, without waiting for a collection."""
-        self._release()
+        """Give back memory and temporary copies now, without waiting for a collection."""
+        self.release()
         self._copies.clear()
         if self._scratch:
             self._scratch.close()
         self._scratch = None
 
-    def _release(self) -> None:
+    def release(self) -> None:
+        """Give back the kept data."""
         if self._kept:
             self._kept.release()
         self._kept = None
@@ -168,7 +169,7 @@ class Engine:
                 with suppress(BudgetError):
                     route = self.route(footprint, across=across, held=held + kept.size)
                     return source, kept.cutting(route.plan)
-            self._release()
+            self.release()
         route = self.route(footprint, across=across, held=held)
         if route.copy or source is None:
             source = self._copies[across] = self._copied(across, held)

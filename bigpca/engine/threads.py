@@ -12,7 +12,7 @@ from bigpca.engine.tasks import Part, Task, Tick, constant, tree
 from bigpca.statistics import blas
 from bigpca.statistics.base import Statistic, V
 
-# A shorter pass is not worth handing to another thread, or BLAS's sharing out.
+# A shorter pass gains nothing from other threads, the pool's or BLAS's.
 _SHORT_PASS_SECONDS = 0.01
 
 _spare = threading.local()

@@ -38,15 +38,17 @@ class ByRows:
         footprint = statistic.footprint(wide.slab_schema(problem))
         pace = Pace.of(problem, statistic.slabs.recipe, footprint, held, passes, across=True)
         last, memory = wide.components_route(problem, self.dtype, held)
-        once = pace.once
-        seconds = once.seconds + last.plan.seconds
+        # Kept slabs stay for the last pass, if they still fit.
+        memory = max(memory, min(last.memory + pace.kept, problem.engine.resources.memory))
+        once, seconds = pace.once, pace.once.seconds + last.plan.seconds
         once = Cost(once.passes + 1, max(once.memory, memory), seconds, once.copies, scores=True)
-        schema, threads = problem.schema, last.plan.threads
-        entry = _MASK_SECONDS * schema.maskable + _GAP_SECONDS * (
-            problem.settings.missing != "error"
-        )
-        entry += 0 if schema.density is None else _MASK_SECONDS + _SPARSE_SECONDS * schema.density
-        return Pace(once, pace.seconds + problem.n * problem.d * entry / threads)
+        tidying = problem.n * problem.d * self._entry_seconds() / last.plan.threads
+        return Pace(once, pace.seconds + tidying, pace.kept)
+
+    def _entry_seconds(self) -> float:
+        schema, gaps = self.problem.schema, self.problem.settings.missing != "error"
+        sparse = 0 if schema.density is None else _MASK_SECONDS + _SPARSE_SECONDS * schema.density
+        return _MASK_SECONDS * schema.maskable + _GAP_SECONDS * gaps + sparse
 
     def operator(
         self, block: Array, held: int, passes: int, earlier: Spectrum | None
@@ -65,9 +67,8 @@ class GramOperator:
         self._slabs, census = replace(slabs, weights=weights), inner.census
         most = most_components(engine.source.name, problem.settings, counts, census.features)
         live = np.ones(problem.n, bool) if weights is None else weights > 0
-        self.start = Start(
-            counts, most, live, census.variance, inner.matrix.T / (counts.weight - 1)
-        )
+        image = inner.matrix.T / (counts.weight - 1)
+        self.start = Start(counts, most, live, census.variance, image)
 
     def __call__(self, vectors: Array) -> Array:
         inner = self._pass(GramProduct(self._slabs, vectors.T))

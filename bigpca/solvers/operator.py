@@ -85,6 +85,8 @@ class Pace:
     """What does not depend on their number: copying or keeping the data, and any last pass."""
     seconds: float
     """Of each."""
+    kept: int
+    """The bytes of data that stay in memory."""
 
     @classmethod
     def of(
@@ -105,7 +107,7 @@ class Pace:
         if not (kept or across or recipe.sparse):
             each += problem.n * problem.d * _CUTTING_SECONDS / plan.threads
         once = first.seconds - each + kept / FRESH_BYTES_PER_SECOND / plan.threads
-        return cls(replace(first, passes=first.passes - 1, seconds=once), each)
+        return cls(replace(first, passes=first.passes - 1, seconds=once), each, kept)
 
 
 class Side(Protocol):

@@ -67,6 +67,7 @@ def components(
     engine, statistic = problem.engine, Loadings(slabs, left)
     engine.afford(2 * held + beside)
     loaded = engine.reduce(statistic, "Components", across=True, held=held + beside)
+    engine.release()
     vectors = loaded.vectors
     with np.errstate(all="ignore"):
         norms = np.sqrt(np.einsum("ij,ij->j", vectors, vectors))
