@@ -9,6 +9,7 @@ import numpy as np
 
 from bigpca.schema import Array
 
+# Rounding that is magnified this much still leaves the basis orthogonal to about 1e-14.
 _HARMLESS_GAIN = 30
 
 
