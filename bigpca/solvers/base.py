@@ -1,7 +1,8 @@
 """The contract between a solver and the code that chooses one."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal, Protocol, TypeVar
 
 from bigpca.engine.engine import Engine
 from bigpca.engine.plan import blas_gain, likely_rows
@@ -9,9 +10,12 @@ from bigpca.engine.route import Route
 from bigpca.errors import DataError
 from bigpca.schema import Schema
 from bigpca.settings import Settings
+from bigpca.solvers.rank import fixed_count
 from bigpca.solvers.spectrum import Spectrum
 from bigpca.statistics.centred import Centred, Summary
 from bigpca.statistics.tiles import Recipe
+
+C = TypeVar("C", bound=Centred)
 
 Arithmetic = Literal["float32", "float64", "qr"]
 """From cheapest to most exact: products in float32, products in float64, or no squares at all."""
@@ -40,9 +44,7 @@ class Problem:
 
     @property
     def count(self) -> int | None:
-        """The components, if they do not depend on the data."""
-        asked = self.settings.n_components
-        return asked if isinstance(asked, int) else None
+        return fixed_count(self.settings)
 
     @property
     def k(self) -> int:
@@ -54,6 +56,12 @@ class Problem:
         missing = self.settings.missing
         maskable = self.schema.maskable or missing != "error"
         return Recipe(dtype, rows, missing, maskable, sparse=sparse)
+
+    def cheapest(self, make: Callable[[Recipe], C], dtype: str, rows: int, sparse: bool) -> C:
+        """The statistic on dense tiles or, if `sparse` allows it and it is cheaper, sparse ones."""
+        forms = (False, True) if sparse and self.schema.density is not None else (False,)
+        choices = (make(self.recipe(dtype, rows, sparse=form)) for form in forms)
+        return min(choices, key=lambda choice: choice.footprint(self.schema).row_seconds)
 
     def reduce(self, statistic: Centred, label: str, held: int = 0) -> Summary:
         summary: Summary | None = self.engine.reduce(statistic, label, held=held)

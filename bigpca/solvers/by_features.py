@@ -1,6 +1,7 @@
 """The covariance matrix as a function, V ↦ C V, at one pass over the rows a call."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -39,11 +40,8 @@ class ByFeatures:
         return CovarianceOperator(self.problem, statistic, block, held, passes)
 
     def _product(self, vectors: Array) -> Product:
-        """Dense tiles or, if allowed and cheaper, sparse products."""
-        problem, rows = self.problem, product_rows(self.size, self.dtype)
-        forms = (False, True) if self.sparse and problem.schema.density is not None else (False,)
-        choices = (Product(problem.recipe(self.dtype, rows, sparse=f), vectors) for f in forms)
-        return min(choices, key=lambda choice: choice.footprint(problem.schema).row_seconds)
+        make, rows = partial(Product, vectors=vectors), product_rows(self.size, self.dtype)
+        return self.problem.cheapest(make, self.dtype, rows, self.sparse)
 
 
 class CovarianceOperator:

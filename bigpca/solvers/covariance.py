@@ -30,8 +30,4 @@ class Covariance:
 
 
 def moments(problem: Problem, dtype: str, *, sparse: bool = True) -> Moments:
-    """Dense tiles or, if allowed and cheaper, sparse products."""
-    forms = (False, True) if sparse and problem.schema.density is not None else (False,)
-    rows = scatter_rows(problem.d, dtype)
-    choices = (Moments(problem.recipe(dtype, rows, sparse=form)) for form in forms)
-    return min(choices, key=lambda choice: choice.footprint(problem.schema).row_seconds)
+    return problem.cheapest(Moments, dtype, scatter_rows(problem.d, dtype), sparse)

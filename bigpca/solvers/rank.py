@@ -38,6 +38,11 @@ def most_components(name: str, settings: Settings, counts: Counts, features: int
     return most
 
 
+def fixed_count(settings: Settings) -> int | None:
+    """The components, if they do not depend on the data."""
+    return settings.n_components if isinstance(settings.n_components, int) else None
+
+
 def kept(settings: Settings, values: Array, total: float, samples: int, most: int) -> int:
     """The count to keep. For a fraction that `values` do not reach, one more than there are."""
     asked = settings.n_components

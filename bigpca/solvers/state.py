@@ -9,7 +9,7 @@ from bigpca.schema import Array
 from bigpca.settings import Missing, Settings
 from bigpca.solvers.accuracy import EPS, bound_for, meets, product_slack, settle
 from bigpca.solvers.dense import is_graded, leading_eigh, root_eigh
-from bigpca.solvers.rank import kept, most_components, padded
+from bigpca.solvers.rank import fixed_count, kept, most_components, padded
 from bigpca.solvers.spectrum import Counts, Spectrum, State
 from bigpca.statistics.centred import Summary
 from bigpca.statistics.factor import Factor
@@ -53,8 +53,7 @@ def _spectrum(state: State, settings: Settings, name: str, weights: Array | None
         covariance *= factor[:, None]
         if not settings.center:
             covariance += np.outer(left_in, left_in)
-        asked = settings.n_components
-        values, vectors, rest = leading_eigh(covariance, asked if isinstance(asked, int) else None)
+        values, vectors, rest = leading_eigh(covariance, fixed_count(settings))
         slack = np.full(len(values), 2 * EPS * values.max(initial=0))
 
     rank = min(len(values), counts.used - settings.center)

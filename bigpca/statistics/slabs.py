@@ -27,7 +27,10 @@ class Slab:
     tile: Tile
     scaling: Scaling
     centre: Array
-    factor: Array
+
+    @property
+    def factor(self) -> Array:
+        return self.scaling.factor[self.tile.frame.index]
 
     def formed(self) -> Array:
         """A itself, which overwrites Y."""
@@ -98,7 +101,7 @@ class Slabs:
         if tile.gaps is not None:
             np.copyto(tile.values, offset, where=tile.gaps, casting="same_kind")
         centre = offset if self.settings.center else -tile.frame.shift
-        return Slab(tile, scaling, centre, scaling.factor[tile.frame.index])
+        return Slab(tile, scaling, centre)
 
     def work_bytes(self, schema: Schema) -> int:
         extra = self.weights is not None or self.recipe.missing != "error"

@@ -84,7 +84,7 @@ def detect_dialect(text: str, delimiter: str | None) -> Dialect:
         start = text.rfind("\n", 0, len(text) - _JUDGED_CHARACTERS) + 1
         text = text[start:] if '"' not in text else text
     if delimiter is None:
-        delimiters = [*_MARKS, *" " * _space_may_divide(top)]
+        delimiters = [*_MARKS, " "] if _space_may_divide(top) else [*_MARKS]
     else:
         delimiters = [_SPELLED.get(delimiter, delimiter)]
         if len(delimiters[0].encode()) != 1 or delimiter in '"\r\n':
