@@ -80,6 +80,20 @@ class Processes:
         """How many tasks the scheduler knows."""
         return self.client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks))
 
+    @contextmanager
+    def allowing(self, failures):
+        """Let each task lose only so many workers."""
+
+        def allow(count, dask_scheduler):
+            count, dask_scheduler.allowed_failures = dask_scheduler.allowed_failures, count
+            return count
+
+        before = self.client.run_on_scheduler(allow, failures)
+        try:
+            yield
+        finally:
+            self.client.run_on_scheduler(allow, before)
+
     def close(self):
         for process in (*self.workers.values(), self.scheduler):
             with process:
@@ -90,7 +104,6 @@ class Processes:
             "PYTHONPATH": str(ROOT),
             "DASK_TEMPORARY_DIRECTORY": str(self.folder),
             "DASK_DISTRIBUTED__SCHEDULER__HTTP__ROUTES": "[]",
-            "DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES": "1",
             "OPENBLAS_NUM_THREADS": "2",
         }
         follow = ("--preload", WITH_PARENT)

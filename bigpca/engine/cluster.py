@@ -146,9 +146,10 @@ class _Pass:
         return part
 
     def close(self) -> None:
-        """The scheduler cancels what nobody wants."""
-        if self._fetch is not None:
-            self._fetch.cancel()
+        """The scheduler cancels what nobody wants.
+
+        That ends the fetch too. Cancelled from here, it would leave a task that logs a traceback.
+        """
         for future in (*self.roots, *self._held):
             with suppress(RuntimeError):  # The client's event loop has ended.
                 future.release()

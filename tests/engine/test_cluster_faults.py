@@ -1,5 +1,6 @@
 """Workers and schedulers that come, go, or are not as they should be."""
 
+import gc
 import os
 import signal
 import threading
@@ -182,12 +183,12 @@ def test_a_task_that_kills_its_workers_ends_the_pass(cluster, source):
         if rows.first == 0:
             os.kill(os.getpid(), signal.SIGKILL)
 
-    with pytest.raises(BigPCAError, match="Every worker that took one of the tasks died"):
+    with cluster.allowing(1), pytest.raises(BigPCAError, match=r"Every worker that took .* died"):
         Engine(source, 0.5).reduce(Each(fatal), "")
     until(lambda: all(process.poll() is not None for process in cluster.workers.values()))
 
 
-def test_no_workers_later_or_at_the_start(cluster, source):
+def test_no_workers_later_or_at_the_start(cluster, source, caplog):
     watcher = Watcher(lambda: cluster.kill(*cluster.workers))
     with dask.config.set(IMPATIENT):
         with pytest.raises(RetryableError, match=r"no workers for 0\.5 seconds"):
@@ -195,6 +196,8 @@ def test_no_workers_later_or_at_the_start(cluster, source):
         with pytest.raises(RetryableError, match="no workers"):
             Engine(source, 0.5)
     until(lambda: not cluster.tasks())
+    gc.collect()
+    assert "never retrieved" not in caplog.text
 
 
 @pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP], ids=["dead", "silent"])
