@@ -77,16 +77,15 @@ class GramOperator:
     def spectrum(self, found: Found | None) -> Spectrum:
         counts, weights = self.start.counts, self._slabs.weights
         left = np.zeros((0, counts.rows)) if found is None else found.vectors
-        loaded = wide.components(self._problem, self._dtype, weights, left.T.copy(), self.held)
-        if found is None or not loaded.scaling.finite:
-            return Spectrum.failed(loaded.scaling, counts)
-        # Aᵀ magnifies what rounding left of the stronger eigenvectors in u. Gram-Schmidt, to
-        # first order, takes it out again.
-        mending = np.eye(len(left)) - np.tril(loaded.vectors.T @ loaded.vectors, -1)
+        vectors, mending, scaling = wide.components(
+            self._problem, self._dtype, weights, left.T.copy(), self.held
+        )
+        if found is None or not scaling.finite:
+            return Spectrum.failed(scaling, counts)
         roots = np.sqrt(found.values[: len(left)])
         blur = _BLUR * np.finfo(self._dtype).eps * roots.max(initial=0) * roots
         found = replace(found, slack=found.slack + blur)
-        spectrum = found.spectrum(mending @ loaded.vectors.T, loaded.scaling, counts)
+        spectrum = found.spectrum(vectors, scaling, counts)
         if weights is not None:
             return spectrum
         # The scores along Aᵀ u are G u / √λ, and G u is λ u plus the residual.

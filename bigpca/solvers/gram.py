@@ -47,14 +47,12 @@ class GramSolver:
         values = padded(values[:rank], most if rest == 0 else min(len(values), most))
         k = kept(settings, values, total, counts.samples, most)
         left = left[: min(k, rank)].T.copy()
-        loaded = wide.components(problem, gram.slabs.recipe.dtype, weights, left)
-        if not (loaded.scaling.finite and np.isfinite(slack).all()):
-            return Spectrum.failed(loaded.scaling, counts)
+        vectors, _, scaling = wide.components(problem, gram.slabs.recipe.dtype, weights, left)
+        if not (scaling.finite and np.isfinite(slack).all()):
+            return Spectrum.failed(scaling, counts)
         slack = padded(slack[: left.shape[1]] / dof, k)
         free = left if weights is None else None
-        return Spectrum(
-            values / dof, loaded.vectors.T, slack, rest / dof**2, loaded.scaling, counts, left=free
-        )
+        return Spectrum(values / dof, vectors, slack, rest / dof**2, scaling, counts, left=free)
 
 
 def _decomposed(

@@ -11,8 +11,9 @@ from bigpca.engine.tasks import located
 from bigpca.schema import Array, Schema
 from bigpca.solvers.base import Problem
 from bigpca.solvers.spectrum import Counts
-from bigpca.statistics.inner import Gram, GramProduct, Inner, Loaded, Loadings
+from bigpca.statistics.inner import Gram, GramProduct, Inner, Loadings
 from bigpca.statistics.rowwise import Weights
+from bigpca.statistics.scaling import Scaling
 from bigpca.statistics.slabs import Slabs
 from bigpca.statistics.tiles import CellError, checked_weights
 
@@ -61,8 +62,11 @@ def components_route(problem: Problem, dtype: str, beside: int = 0) -> tuple[Rou
 
 def components(
     problem: Problem, dtype: str, weights: Array | None, left: Array, beside: int = 0
-) -> Loaded:
-    """The last pass: the unit vectors along Aᵀ U, for `left` U of shape (n, k)."""
+) -> tuple[Array, Array, Scaling]:
+    """The last pass: the components, shape (k, d), for `left` U of shape (n, k).
+
+    Also gives the matrix that makes them from the unit vectors along Aᵀ U, and the scaling.
+    """
     held, slabs = _held(problem, left.shape[1]), replace(slabs_of(problem, dtype), weights=weights)
     engine, statistic = problem.engine, Loadings(slabs, left)
     engine.afford(2 * held + beside)
@@ -72,7 +76,10 @@ def components(
     with np.errstate(all="ignore"):
         norms = np.sqrt(np.einsum("ij,ij->j", vectors, vectors))
         vectors /= np.where(norms > 0, norms, 1)
-    return loaded
+        # Aᵀ magnifies what rounding left of the stronger eigenvectors in u. Gram-Schmidt, to
+        # first order, takes it out again.
+        mending = np.eye(len(norms)) - np.tril(vectors.T @ vectors, -1)
+        return mending @ vectors.T, mending, loaded.scaling
 
 
 def _held(problem: Problem, k: int) -> int:

@@ -12,7 +12,7 @@ from bigpca.settings import Settings
 from bigpca.solvers.auto import choose
 from bigpca.solvers.base import Problem
 from bigpca.sources.chunked.slabs import SlabSource
-from tests.oracle import assert_right, decaying, engine_of, normal, truth
+from tests.oracle import assert_right, decaying, engine_of, fitted, normal, truth
 
 
 def choice(shape, chunks, memory, **settings):
@@ -77,3 +77,11 @@ def test_sparse_columns_stay_sparse():
     x = scipy.sparse.random_array((1000, 30_000), density=0.05, format="csc", dtype="f4", rng=0)
     settings = Settings(n_components=10, svd_solver="randomized")
     assert not choose(Problem(engine_of(x), settings)).cost.scores
+
+
+def test_weak_components_of_gram_hold_nothing_of_a_huge_mean():
+    x = (decaying(300, 4000) + 1e5).astype("f4")
+    model = fitted(x, 4, center=False, svd_solver="gram")
+    scores, expected = (abs(x @ v.T) for v in (model.components, truth(x, False).vectors[:4]))
+    spread = np.sqrt((expected**2).mean(axis=0))
+    np.testing.assert_allclose(scores / spread, expected / spread, atol=1e-5)
