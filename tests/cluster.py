@@ -37,7 +37,7 @@ UNSHARED = Path("/proc/self/cwd")
 
 def until(condition):
     """Wait for something that must happen. The limit only keeps a failure from hanging."""
-    deadline = time.monotonic() + 20
+    deadline = time.monotonic() + 90
     while not (result := condition()):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.02)
@@ -143,6 +143,7 @@ def cluster(shared_cluster):
     living = [name for name, p in shared_cluster.workers.items() if p.poll() is None]
     shared_cluster.kill(*(shared_cluster.workers.keys() - living))
     shared_cluster.add(2 - len(living))
+    until(lambda: shared_cluster.joined() == set(shared_cluster.workers))
     return shared_cluster
 
 

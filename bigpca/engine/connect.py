@@ -91,11 +91,17 @@ def _local_cluster(count: int, memory: int | float | str) -> Iterator[None]:
             # Before the scheduler goes, or they would start again.
             stack.callback(worker.close)
         # The plan, and so the last bits of the result, must not depend on who started first.
-        while len(client.nthreads()) < count:
+        while _running(client) < count:
             if any(worker.restarts for worker in workers):
                 raise BigPCAError("A worker died as it started. Try fewer --workers.")
             time.sleep(_POLL_SECONDS)
         yield
+
+
+def _running(client: Any) -> int:
+    """A worker registers some time before it takes tasks."""
+    workers = client.scheduler_info(n_workers=-1)["workers"].values()
+    return sum(worker["status"] == "running" for worker in workers)
 
 
 def _memory_limit(memory: int | float | str, workers: int) -> int:

@@ -4,6 +4,7 @@ After a call, OpenBLAS's idle threads spin for about 0.1 s, and take cores from 
 fit holds BLAS to one thread, and lets it have more only for the steps that repay that.
 """
 
+import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
@@ -14,6 +15,7 @@ from threadpoolctl import ThreadpoolController
 
 _SPIN_SECONDS = 0.1
 
+_lock = threading.Lock()
 _before: ContextVar[int | None] = ContextVar("blas_threads", default=None)
 
 
@@ -35,10 +37,13 @@ def allowed() -> int:
 @contextmanager
 def threads(most: int | None) -> Iterator[None]:
     """At most this many, and never more than is allowed. Blocks may nest."""
-    token = _before.set(before := allowed())
-    count = min(most or before, before)
+    # A limit that another thread sets in between would be taken for the caller's, and stay.
+    with _lock:
+        token = _before.set(before := allowed())
+        count = min(most or before, before)
+        limit = nullcontext() if count == current() else controller().limit(limits=count)
     try:
-        with nullcontext() if count == current() else controller().limit(limits=count):
+        with limit:
             yield
     finally:
         _before.reset(token)

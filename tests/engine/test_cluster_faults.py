@@ -40,10 +40,7 @@ from tests.oracle import decaying
 # ruff: noqa: F811
 
 X = decaying(400, 60, 1.0) + 5
-IMPATIENT = {
-    "distributed.scheduler.no-workers-timeout": "0.5s",
-    "distributed.comm.timeouts.connect": "2s",
-}
+IMPATIENT = {"distributed.scheduler.no-workers-timeout": "0.5s"}
 
 
 @pytest.fixture(scope="module")
@@ -85,7 +82,6 @@ def extra_worker(cluster, **options):
 )
 def test_a_killed_worker_changes_no_bit_of_a_fit(cluster, source, solver, passes):
     settings = Settings(n_components=2, svd_solver=solver)
-    until(lambda: len(cluster.joined()) == 2)
     calm = fit(Engine(source, 0.5), settings).model
     watcher = Watcher(lambda: kill_brief_holder(cluster), passes)
     model = fit(Engine(source, 0.5, progress=watcher), settings).model
@@ -189,6 +185,8 @@ def test_a_task_that_kills_its_workers_ends_the_pass(cluster, source):
 
 
 def test_no_workers_later_or_at_the_start(cluster, source, caplog):
+    gc.collect()
+    caplog.clear()
     watcher = Watcher(lambda: cluster.kill(*cluster.workers))
     with dask.config.set(IMPATIENT):
         with pytest.raises(RetryableError, match=r"no workers for 0\.5 seconds"):
@@ -202,8 +200,8 @@ def test_no_workers_later_or_at_the_start(cluster, source, caplog):
 
 @pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP], ids=["dead", "silent"])
 def test_a_lost_scheduler_ends_the_job(source, tmp_path, fate):
-    threads = threading.active_count()
-    with started(tmp_path, 1) as own, dask.config.set(IMPATIENT):
+    threads, brief = threading.active_count(), {"distributed.comm.timeouts.connect": "2s"}
+    with started(tmp_path, 1) as own, dask.config.set(IMPATIENT | brief):
         engine = Engine(source, 0.5, progress=Watcher(lambda: own.scheduler.send_signal(fate)))
         for _ in range(2):
             with pytest.raises(RetryableError, match=f"scheduler at {own.address} is lost"):

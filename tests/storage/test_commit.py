@@ -79,7 +79,8 @@ def test_all_is_synced_before_the_switch(tmp_path, monkeypatch):
     assert synced == expected
 
 
-def test_requests_of_a_small_run(s3, proxy):
+def test_requests_of_a_small_run(s3, proxy, monkeypatch):
+    monkeypatch.setattr(lease, "PULSE_SECONDS", 3600)
     jobs.run(proxy.to(s3 / "out.zarr"), 3, key="job")
     assert len(proxy.requests) <= 47
 
