@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.exceptions import NotFittedError
 
 from bigpca.errors import DataError, UsageError
+from bigpca.estimator.labels import string_names
 from bigpca.jobs.readings import remembering
 from bigpca.model.direct import Direct
 from bigpca.model.model import Model, score_dtype
@@ -113,7 +114,7 @@ class Fitted:
 
     @property
     def feature_names_in_(self) -> Array:
-        if (names := self._features.names) is None:
+        if (names := string_names(self._features)) is None:
             raise AttributeError("feature_names_in_ is set only by a fit on named columns.")
         return names.astype(object)
 

@@ -1,6 +1,6 @@
 """What users pass as X, as a source."""
 
-import warnings
+from collections.abc import Collection
 from numbers import Real
 from typing import Any
 
@@ -17,19 +17,22 @@ from bigpca.settings import Reading, Settings, build
 from bigpca.sources import open_source
 from bigpca.sources.base import Source
 from bigpca.sources.memory import MemorySource
-from bigpca.sources.tables.columns import is_id_name, refuse_repeats
+from bigpca.sources.tables.columns import id_names, labelled_by, refuse_repeats
 from bigpca.sources.views import View, with_feature_weights, with_sample_weight
 
 PLAIN = Reading()
 
 
 class Opened(View):
-    """A source, with the options that it was read by and, for an xarray object, its row labels."""
+    """A source, with the options that it was read by, and its xarray or pandas row labels."""
 
-    def __init__(self, inner: Source, reading: Reading, samples: labels.Samples | None) -> None:
+    def __init__(
+        self, inner: Source, reading: Reading, samples: labels.Samples | None, index: Any
+    ) -> None:
         super().__init__(inner, inner.schema)
         # Estimators remember the options, and may be pickled, so credentials are left out.
         self.reading, self.samples = replace(reading, storage_options={}), samples
+        self.index = index
 
 
 def open(
@@ -60,7 +63,7 @@ def open(
     if feature_weights is None:
         return opened
     source = with_feature_weights(opened, labels.on_grid(feature_weights, opened.schema))
-    return Opened(source, opened.reading, opened.samples)
+    return Opened(source, opened.reading, opened.samples, opened.index)
 
 
 def _read(data: Any, sample_weight: Any, given: Reading = PLAIN, usual: Reading = PLAIN) -> Opened:
@@ -79,9 +82,17 @@ def _read(data: Any, sample_weight: Any, given: Reading = PLAIN, usual: Reading 
     samples = labels.samples_of(data, source, reading.sample_dims)
     if isinstance(data, Opened):
         reading, samples = data.reading, data.samples
+    index = _index(data)
     if sample_weight is not None:
+        labels.refuse_other_order(sample_weight, index)
         source = _weighted(source, labels.on_rows(sample_weight, samples))
-    return Opened(source, reading, samples)
+    return Opened(source, reading, samples, index)
+
+
+def _index(data: Any) -> Any:
+    if isinstance(data, Opened) or labels.is_a(data, "pandas", "DataFrame"):
+        return data.index
+    return data.obs_names if labels.is_a(data, "anndata", "AnnData") else None
 
 
 def _weighted(source: Source, weights: Any) -> Source:
@@ -93,27 +104,37 @@ def _weighted(source: Source, weights: Any) -> Source:
 
 
 def to_fit(data: Any, sample_weight: Any) -> Opened:
-    """The rows for a first fit. As in scikit-learn, a frame of numbers is all features."""
-    if isinstance(sample_weight, str) or not _is_numeric_frame(data):
-        return _read(data, sample_weight)
-    opened = _read(_frame_source(data), sample_weight)
-    names = opened.schema.features.names
-    if names is not None and (ids := list(filter(is_id_name, names))):
-        warnings.warn(
-            f"Every column of a numeric DataFrame is a feature, including {shown(ids)}. To leave "
-            "ids out, pass bigpca.open(X); to keep them with no warning, "
-            "bigpca.open(X, columns=list(X)).",
-            stacklevel=3,
-        )
-    return opened
+    """The rows for a first fit."""
+    if not isinstance(sample_weight, str) and _is_numeric_frame(data):
+        data = _opened_frame(data, _ids(data.columns))
+    return _read(data, sample_weight)
 
 
 def to_apply(data: Any, features: Features, usual: Reading, sample_weight: Any = None) -> Opened:
     """Later rows, read like the earlier ones that had these features. They are not yet aligned."""
     by_name = isinstance(sample_weight, str) or usual.sample_weight is not None
     if not by_name and (features.names is not None or usual == PLAIN) and _is_numeric_frame(data):
-        data = _frame_source(data)
+        data = _opened_frame(data, spare_ids(data.columns, features))
     return _read(data, sample_weight, reading_for(data, features), usual)
+
+
+def spare_ids(columns: Collection[Any], features: Features) -> set[str]:
+    """The ids among these columns that a model with these features does not use."""
+    if len(columns) <= features.size:
+        return set()
+    return _ids(columns).difference(() if features.names is None else features.names)
+
+
+def _ids(columns: Collection[Any]) -> set[str]:
+    return id_names([name for name in np.asarray(columns, object) if isinstance(name, str)])
+
+
+def without(frame: Any, columns: set[str]) -> Any:
+    """Of a pandas or Polars frame."""
+    if not columns:
+        return frame
+    is_pandas = labels.is_a(frame, "pandas", "DataFrame")
+    return frame.drop(columns=list(columns)) if is_pandas else frame.drop(columns)
 
 
 def reading_for(data: Any, features: Features) -> Reading:
@@ -128,7 +149,7 @@ def scores(data: Any, features: Features) -> Opened:
     if labels.is_a(data, "xarray", "Dataset") and "scores" in data:
         data = data["scores"]
     if getattr(getattr(data, "columns", None), "name", None) == "component":
-        # A DataFrame's columns keep their labels only if those are strings.
+        # A DataFrame's columns lose the name of their index.
         data = data.rename(columns={n: f"pca{n}" for n in data.columns if isinstance(n, Real)})
     return _read(data, None, reading_for(data, features), scores_reading(data, PLAIN))
 
@@ -140,14 +161,20 @@ def _is_numeric_frame(data: Any) -> bool:
     return bool(is_frame) and all(dtype.kind in "fiub" for dtype in set(data.dtypes))
 
 
-def _frame_source(frame: Any) -> Source:
-    """The frame's values and column names, without its index."""
-    names, values = list(frame.columns), frame.to_numpy()
+def _opened_frame(frame: Any, ids: set[str]) -> Opened:
+    """The quick way to a frame of numbers, which leaves its ids behind."""
+    if len(ids) == frame.shape[1] > 0:
+        raise DataError(
+            f"DataFrame has only ids: {shown(sorted(ids))}. To use them as features, pass "
+            "bigpca.open(X, columns=list(X))."
+        )
+    frame = without(frame, ids)
+    values = frame.to_numpy()
     if values.dtype == object and labels.is_a(frame, "pandas", "DataFrame"):
         values = frame.to_numpy(np.float64, na_value=np.nan)
     values = values.astype(np.float64) if values.dtype == object else values
-    features = Features.unnamed(len(names))
-    if all(isinstance(name, str) for name in names):
+    features = labelled_by(frame.columns)
+    if (names := labels.string_names(features)) is not None:
         refuse_repeats(names, "DataFrame")
-        features = Features.named(names)
-    return MemorySource(values, Schema(len(values), features, values.dtype), "DataFrame")
+    source = MemorySource(values, Schema(len(values), features, values.dtype), "DataFrame")
+    return Opened(source, PLAIN, None, _index(frame))

@@ -9,8 +9,9 @@ import numpy as np
 
 from bigpca.errors import DataError, require
 from bigpca.model.model import Model
-from bigpca.schema import Features, Schema, shown
+from bigpca.schema import Array, Features, Schema, shown
 from bigpca.sources.base import Source
+from bigpca.sources.tables.columns import SPELLED_OUT, labelled_by
 
 _WEIGHT_CHUNK = "8MiB"
 
@@ -39,6 +40,22 @@ class Samples:
 def is_a(data: Any, library: str, kind: str) -> bool:
     """`isinstance`, without importing an optional library."""
     return isinstance(data, getattr(sys.modules.get(library), kind, ()))
+
+
+def string_names(features: Features) -> Array | None:
+    """The names, if they were given as strings. scikit-learn knows no others."""
+    return None if features.axes[0].attrs == SPELLED_OUT else features.names
+
+
+def refuse_other_order(weights: Any, index: Any) -> None:
+    """pandas would match such a Series to the rows by label, and scikit-learn by position."""
+    if index is None or not is_a(weights, "pandas", "Series") or weights.index.equals(index):
+        return
+    if len(weights) == len(index) and index.is_unique and set(weights.index) == set(index):
+        raise DataError(
+            "sample_weight has the index of X in another order. Pass sample_weight.loc[X.index] "
+            "to match the rows by label, or sample_weight.to_numpy() to match them by position."
+        )
 
 
 def samples_of(data: Any, source: Source, dims: tuple[str, ...] | None) -> Samples | None:
@@ -77,12 +94,15 @@ def _placed(weights: Any, like: Any, name: str) -> Any:
 
 
 def on_grid(weights: Any, schema: Schema) -> Any:
-    """A DataArray, or a Series with names, spread over the features by its labels."""
-    if is_a(weights, "pandas", "Series") and weights.index.inferred_type == "string":
+    """A DataArray, or a Series, spread over the features by its labels."""
+    if is_a(weights, "pandas", "Series"):
         try:
-            order = Features.named(weights.index).positions_of(schema.features)
+            order = labelled_by(weights.index).positions_of(schema.features)
         except DataError as reason:
-            raise DataError(f"feature_weights does not match the features: {reason}.") from None
+            raise DataError(
+                f"feature_weights does not match the features: {reason}. Label the weights like "
+                "them, or pass feature_weights.to_numpy() to match by position."
+            ) from None
         return weights if order is None else weights.iloc[order]
     if not is_a(weights, "xarray", "DataArray"):
         return weights

@@ -12,7 +12,7 @@ from bigpca.engine.engine import Engine
 from bigpca.errors import DataError
 from bigpca.estimator import inputs
 from bigpca.estimator.fitted import Fitted
-from bigpca.estimator.labels import is_a
+from bigpca.estimator.labels import is_a, string_names
 from bigpca.estimator.results import like, mapped
 from bigpca.jobs.readings import usual_reading, without_weights
 from bigpca.jobs.scores import as_scores
@@ -131,6 +131,17 @@ class Transformer(Fitted, ClassNamePrefixFeaturesOutMixin, TransformerMixin):  #
             raise DataError(f"{source.name} has no row to score. Give at least one complete row.")
         return float(total[0] / total[1])
 
+    def get_feature_names_out(self, input_features: Any = None) -> Any:
+        """`pca0`, `pca1` and so on. `input_features` may include the ids of the fitted table.
+
+        >>> bigpca.PCA(2).fit(X).get_feature_names_out().tolist()
+        ['pca0', 'pca1']
+        """
+        if input_features is not None:
+            ids = inputs.spare_ids(input_features, self._features)
+            input_features = [name for name in input_features if name not in ids]
+        return super().get_feature_names_out(input_features)
+
     @property
     def _scores(self) -> Features:
         return Features((Axis("component", self.n_components_),))
@@ -155,18 +166,21 @@ class Transformer(Fitted, ClassNamePrefixFeaturesOutMixin, TransformerMixin):  #
             return given, aligned(given, features)
         except DataError as mismatch:
             theirs = given.schema.features
-            if theirs.names is not None and features.names is not None:
+            if string_names(theirs) is not None and string_names(features) is not None:
                 self._check_names(X, f"{mismatch}\n")
             elif theirs.size != features.size:
                 raise DataError(
                     f"{given.name} has {theirs.size} features, but {type(self).__name__} is "
                     f"expecting {features.size} features as input. Give the fitted ones."
                 ) from None
+            elif is_a(X, "pandas", "DataFrame"):
+                raise DataError(f"{mismatch} To match by position, pass X.to_numpy().") from None
             raise
 
     def _check_names(self, X: Any, preface: str = "") -> None:
         """Refuse a DataFrame with other columns in scikit-learn's words, which callers match."""
         if is_a(X, "pandas", "DataFrame") or is_a(X, "polars", "DataFrame"):
+            X = inputs.without(X, inputs.spare_ids(X.columns, self._features))
             try:
                 validate_data(self, X, reset=False, skip_check_array=True)
             except ValueError as refusal:

@@ -2,7 +2,6 @@
 
 import os
 import re
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -45,28 +44,29 @@ def as_scores(source: Source, k: int, whole: int | None = None) -> Source:
             f"{source.name} has {size:,} columns of scores, and the model has {most:,} "
             f"components. {remedy or 'Give the model that made them.'}"
         )
-    order = _order(source)
+    order = _order(source, k, most)
     if order == list(range(k)):
         return source
     return with_columns(source, np.array(order[:k]), Features.unnamed(k))
 
 
-def _order(source: Source) -> list[int]:
-    """Each component's column: by label if they count from 0 or 1, and else by position."""
+def _order(source: Source, k: int, most: int) -> list[int]:
+    """Each component's column: by position, or by labels that count to the `k`th from 0 or 1."""
     features = source.schema.features
     places = list(range(features.size))
     if (matches := _numbered(features)) is None:
         return places
     numbers = [int(match[2]) for match in matches]
-    if all(a < b for a, b in pairwise(numbers)):
-        return places
-    if sorted(numbers) in (places, [place + 1 for place in places]):
+    prefix = matches[0][1] or ""
+    # bigpca's own names count from 0, so a selection of them that starts at 1 lacks the first.
+    starts = (0,) if prefix == "pca" and len(places) < most else (0, 1)
+    wanted = [list(range(start, start + k)) for start in starts]
+    if sorted(numbers)[:k] in wanted and len(set(numbers)) == len(numbers):
         return sorted(places, key=numbers.__getitem__)
-    prefix, size = matches[0][1] or "", features.size
+    spans = ", or ".join(f"{prefix}{span[0]} to {prefix}{span[-1]}" for span in wanted)
     raise DataError(
-        f"{source.name} has scores labelled {shown([match[0] for match in matches], 8)}, so their "
-        f"order is unclear. Label them {prefix}0 to {prefix}{size - 1}, or {prefix}1 to "
-        f"{prefix}{size}, each once."
+        f"{source.name} has scores labelled {shown([match[0] for match in matches], 8)}, which "
+        f"skip or repeat a component. Give {spans}, each once, with zeros for one to leave out."
     )
 
 

@@ -10,6 +10,7 @@ import zarr
 
 import bigpca
 from bigpca import PCA, DataError, UsageError, jobs
+from bigpca.jobs.scores import as_scores
 from bigpca.settings import Options, Reading
 from bigpca.statistics.shelf import Shelf
 from tests.oracle import decaying
@@ -54,6 +55,48 @@ def test_remembered_options_that_a_later_input_cannot_take_are_given_up(tmp_path
         np.testing.assert_allclose(pca.transform(later), pca.transform(X), atol=1e-12)
     with pytest.raises(UsageError, match="no column 'w'"):
         pca.score(tmp_path / "later.parquet")
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        [101, 102, 103, 104],
+        [0.5, 1.5, 2.5, np.nan],
+        [0.5, 1.5, 2.5, 3.5],
+        ["a", "b", 3, 4],
+        pd.date_range("2020", periods=4),
+        pd.period_range("2020", periods=4, freq="M"),
+        pd.MultiIndex.from_product([["u", "v"], [1, 2]]),
+    ],
+)
+def test_columns_go_by_labels_that_are_not_strings(labels, tmp_path):
+    table = TABLE.set_axis(labels, axis=1)
+    moved = table.iloc[:, [3, 0, 2, 1]]
+    PCA(2).fit(table).save(tmp_path / "m.zarr")
+    expected = PCA(2).fit_transform(X)
+    for pca in (
+        bigpca.load(tmp_path / "m.zarr"),
+        PCA(2).partial_fit(table[:20]).partial_fit(moved[20:]),
+        bigpca.merge([PCA(2).fit(bigpca.open(table[:20])), PCA(2).fit(moved[20:])]),
+    ):
+        assert not hasattr(pca, "feature_names_in_")
+        for later in (moved, bigpca.open(moved), X, pd.DataFrame(X)):
+            np.testing.assert_allclose(pca.transform(later), expected, atol=1e-9)
+        with pytest.raises(DataError, match=r"lacks.*to_numpy"):
+            pca.transform(table.set_axis([7, 8, 9, 10], axis=1))
+    weights = pd.Series([1, 2, 3, 4], table.columns)
+    found = bigpca.open(table, feature_weights=weights[::-1]).schema.feature_weights
+    assert found.tolist() == [1, 2, 3, 4]
+
+
+def test_row_weights_with_the_index_in_another_order_are_refused():
+    weights = pd.Series(np.arange(40.0))[::-1]
+    for table in (TABLE, bigpca.open(TABLE)):
+        with pytest.raises(DataError, match=r"\.loc\[X.index\].*\.to_numpy\(\)"):
+            PCA(2).fit(table, sample_weight=weights)
+    for table, given in ((TABLE[::-1], weights), (TABLE, weights.rename(str)), (X, weights)):
+        found = PCA(2).fit(table, sample_weight=given).mean_
+        np.testing.assert_allclose(found, np.average(table, 0, weights.values))
 
 
 def test_labelled_weights_in_another_order():
@@ -104,25 +147,25 @@ def test_labelled_scores_in_another_order(labels, tmp_path):
         )
 
 
-@pytest.mark.parametrize("labels", [[10, 20, 30], ["pca1", "pca2", "pca3"], ["PC1", "PC3", "PC4"]])
-def test_scores_with_ascending_labels_go_by_position(labels, tmp_path):
-    pca = PCA(3).fit(X)
-    scores = xr.DataArray(pca.transform(X), {"component": labels}, ("row", "component"))
-    scores.to_netcdf(tmp_path / "s.nc", engine="h5netcdf")
-    for given in (scores, scores.to_pandas(), tmp_path / "s.nc"):
-        np.testing.assert_allclose(
-            np.asarray(pca.inverse_transform(given)), pca.inverse_transform(scores.values)
-        )
-
-
 @pytest.mark.parametrize(
     ("labels", "expected"),
-    [([0, 0], "0 to 1, or 1 to 2"), (["PC3", "PC1"], "PC0 to PC1, or PC1 to PC2")],
+    [
+        ([0, 0], "0 to 1, or 1 to 2"),
+        (["PC3", "PC1"], "PC0 to PC1, or PC1 to PC2"),
+        (["pca0", "pca2"], "pca0 to pca1"),
+        ([2, 3], "0 to 1"),
+    ],
 )
 def test_scores_in_an_unclear_order_are_refused(labels, expected):
     pca = PCA(2).fit(GRID)
     with pytest.raises(DataError, match=f"labelled {labels[0]}, {labels[1]}, .*{expected}"):
         pca.inverse_transform(pca.transform(GRID).assign_coords(component=labels))
+
+
+def test_scores_without_the_first_component_are_refused():
+    scores = bigpca.open(pd.DataFrame(X[:, :2], columns=["pca1", "pca2"]))
+    with pytest.raises(DataError, match=r"pca1, pca2, .*pca0 to pca1"):
+        as_scores(scores, 2, whole=3)
 
 
 def test_no_column_of_obs_is_lost(tmp_path):

@@ -207,16 +207,31 @@ def test_columns_are_matched_by_name():
         pca.transform(x.drop(columns="c"))
 
 
-def test_every_column_of_a_numeric_frame_is_a_feature(tmp_path):
+def test_a_numeric_frame_has_ids_as_any_table_does(tmp_path):
     x = frame().assign(user_id=np.arange(1000))
-    with pytest.warns(UserWarning, match="user_id"):
-        pca = PCA(2).fit(x)
-    assert_allclose(pca.transform(x), decomposition.PCA(2).fit_transform(x), atol=1e-8)
     x.to_parquet(tmp_path / "x.parquet")
-    assert_allclose(pca.transform(tmp_path / "x.parquet"), pca.transform(x), atol=1e-8)
-    assert pca.transform_to(x, tmp_path / "scores.zarr")["ids"] == []
-    for with_ids in (bigpca.open(x), x.assign(name="text")):
-        assert list(PCA(2).fit(with_ids).feature_names_in_) == list("abcde")
+    expected = decomposition.PCA(2).fit_transform(frame())
+    for given in (x, bigpca.open(x), x.assign(name="text"), tmp_path / "x.parquet"):
+        assert_allclose(PCA(2).fit(given).transform(x), expected, atol=1e-8)
+    for given in (
+        x,
+        x.set_axis([*range(5), "id"], axis=1),
+        x.set_axis([*range(1, 6), "id"], axis=1),
+    ):
+        assert_allclose(PCA(2).fit_transform(given), expected, atol=1e-8)
+    pipeline = make_pipeline(PCA(2, strict_columns=True)).set_output(transform="pandas")
+    assert_allclose(pipeline.fit_transform(x), expected, atol=1e-8)
+    assert list(pipeline.get_feature_names_out(x.columns)) == ["pca0", "pca1"]
+
+
+def test_a_model_with_an_id_among_its_features_takes_it_from_a_frame():
+    x = frame().assign(id=np.arange(1000))
+    named, expected = (
+        PCA(2).fit(bigpca.open(x, columns=list(x))),
+        decomposition.PCA(2).fit_transform(x),
+    )
+    assert_allclose(named.transform(x.assign(user_id=1)), expected, atol=1e-8)
+    assert_allclose(PCA(2).fit(x.to_numpy()).transform(x), expected, atol=1e-8)
 
 
 def test_nullable_and_mixed_columns():

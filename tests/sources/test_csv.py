@@ -315,7 +315,64 @@ def test_a_footer_of_totals_is_refused(load, footer, problem):
     assert len(read(load(table.replace("r2", "mean").replace("r9", "mean"))).values) == 10
 
 
-@pytest.mark.parametrize("cell", ["ND", "<0.01", "< LOD"])
+@pytest.mark.parametrize(
+    ("top", "end", "problem"),
+    [
+        ("Total,4.5,7\n", "", "row 2 is labelled 'Total'"),
+        ("World,45,22.5\n", "", "row 2 holds the sum"),
+        ("", "All,4.5,2.25\n", "row 12 is labelled 'All'"),
+    ],
+)
+def test_a_top_row_of_totals_and_a_margin_are_refused(load, top, end, problem):
+    rows = "".join(f"r{i},{i},{i / 2}\n" for i in range(10))
+    with pytest.raises(DataError, match=problem):
+        load("name,a,b\n" + top + rows + end)
+
+
+def test_a_category_named_like_a_summary_is_kept(load):
+    rows = "".join(f"r{i},{i},{i / 2}\n" for i in range(60))
+    text = "name,a,b\n" + ("Total,1,2\n" + rows) * 2 + "All,1,2\nALL,3,4\n"
+    assert len(read(load(text)).values) == 124
+
+
+@pytest.mark.parametrize(
+    ("names", "is_id"),
+    [
+        *((name, True) for name in ("__index_level_0__", "...1", "row.names", "level_0", "X")),
+        *((name, True) for name in ("sampleid", "ID#", "id_sample", "rownames")),
+        *((name, False) for name in ("lipid", "acid", "x", "id_ratio", "X,Y")),
+        *((name, False) for name in ("level_0,level_1", "...1,...2")),
+    ],
+)
+def test_row_numbers_that_tools_write_are_ids(load, names, is_id):
+    rows = "".join(f"{i + 1}," * len(names.split(",")) + f"{i % 3}.5\n" for i in range(20))
+    assert list(load(f"{names},a\n{rows}").schema.ids) == [names] * is_id
+
+
+def test_a_column_x_that_does_not_count_the_rows_is_a_feature(load):
+    assert not load("X,a\n" + "".join(f"{i % 15},{i}.5\n" for i in range(20))).schema.ids
+
+
+def test_quoted_names_after_a_space(load):
+    text = '"a", "b"\n1, 2\n3, 5\n'
+    assert load(text).schema.features.names.tolist() == ["a", "b"]
+    assert read(load(text, columns=("a", '"b"'))).values.tolist() == [[1, 2], [3, 5]]
+
+
+def test_a_word_that_fills_most_gaps_is_refused(load):
+    with pytest.raises(DataError, match="row 2, column 'b' is 'fehlt'"):
+        load("a,b\n" + "1,fehlt\n" * 9 + "2,0.5\n3,1.5\n4,2.5\n")
+
+
+@pytest.mark.parametrize("cells", ["A1 1D3 2D4 17 B2", "missing nil", "ctl ctl ctl ctl 1 2 3"])
+def test_text_with_a_few_numbers_is_an_id(load, cells):
+    source = load("a,b\n" + "".join(f"1.5,{cell}\n" for cell in cells.split()))
+    assert list(source.schema.ids) == ["b"]
+
+
+@pytest.mark.parametrize(
+    "cell", ["ND", "<0.01", "< LOD", "#DIV/0!", "missing", "NIL", "not measured", "9.666D+00"]
+)
 def test_a_column_of_mostly_censored_values_is_not_dropped(load, cell):
     with pytest.raises(DataError, match="row 2, column 'b'"):
         load("a,b\n" + f"1.5,{cell}\n" * 9 + "2.5,0.5\n")

@@ -55,7 +55,9 @@ class _File:
         lines = _sample(location)
         text = "".join(lines)
         dialect = detect_dialect(text, reading.delimiter)
-        heading = find_heading(dialect.rows(text), reading.header, str(location))
+        heading = find_heading(
+            dialect.rows(text), reading.header, str(location), reading.columns or ()
+        )
         block_bytes = max(_TEXT_BLOCK_BYTES, _LINES_PER_BLOCK * max(map(len, lines)))
         return cls(location, dialect, heading, block_bytes)
 

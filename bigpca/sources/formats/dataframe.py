@@ -20,6 +20,7 @@ from bigpca.sources.tables.columns import (
     feature_dtype,
     index_name,
     is_id_name,
+    labelled_by,
     named_numeric,
     refuse_repeats,
     stray_cell,
@@ -194,8 +195,7 @@ def _index_places(index: Any, columns: Mapping[str, int], whole: bool) -> dict[s
 
 def _splitter(frame: Any, reading: Reading, whole: bool) -> _Splitter:
     """Decide from `frame`, which is all the rows if `whole`, and else the first few."""
-    labels = frame.columns.tolist()
-    names = [str(label) for label in labels]
+    names = [str(label) for label in frame.columns.tolist()]
     refuse_repeats(names, _NAME)
     columns = {name: place for place, name in enumerate(names)}
     dtypes = dict(zip(names, frame.dtypes, strict=True))
@@ -214,10 +214,7 @@ def _splitter(frame: Any, reading: Reading, whole: bool) -> _Splitter:
         features = Features.unnamed(len(first))
         dtype = feature_dtype([first.dtype if first.dtype.kind == "f" else _FLOAT])
     else:
-        named = all(isinstance(labels[places[name]], str) for name in roles.features)
-        features = (
-            Features.named(roles.features) if named else Features.unnamed(len(roles.features))
-        )
+        features = labelled_by(frame.columns[[places[name] for name in roles.features]])
         dtype = _values_dtype({dtypes[name] for name in roles.features}, whole)
     ids = {name: Id(_id_dtype(_column(frame, places[name]), whole)) for name in roles.ids}
     weighted = roles.weight is not None

@@ -11,13 +11,27 @@ from typing import Any, Literal
 import numpy as np
 
 from bigpca.errors import DataError, OptionError, UsageError
-from bigpca.schema import shown, unused_name
+from bigpca.schema import Axis, Features, shown, unused_name
 from bigpca.settings import Reading
 
 Kind = Literal["number", "list", "other", "index"]
 """What a column holds. A list holds numbers; an index labels the rows, whatever its type."""
 
-_ID_NAME = re.compile(r"(?i:id|index|.*[_ .-]id)|.*[a-z]I[dD]|Unnamed: 0(\.\d+)*")
+# Only these may run into "id" or follow it, since `lipid` and `id_ratio` are features.
+_UNIT = (
+    "(?:sample|subject|patient|participant|person|user|customer|specimen|record|case|row|obs"
+    "|object|item|cell|gene|site|station|plot)"
+)
+_ID_NAME = re.compile(
+    rf"(?i:id|index|.*[_ .-]id|{_UNIT}id|id[_ .-]?(?:{_UNIT}|#|no\.?|number)|row[_ .]?names?)"
+    r"|.*[a-z]I[dD]|Unnamed: 0(\.\d+)*|__index_level_\d+__|__null_dask_index__"
+)
+
+# What pandas and readr call row numbers, and the series of features that each may also begin.
+_SERIES = {"level_0": re.compile(r"level_\d+"), "...1": re.compile(r"\.\.\.\d+")}
+
+SPELLED_OUT = {"long_name": "column label as text"}
+"""The attributes of an axis whose labels were not strings, and are neither numbers nor times."""
 
 _log = logging.getLogger(__name__)
 
@@ -46,6 +60,30 @@ def is_id_name(column: str) -> bool:
     return _ID_NAME.fullmatch(column) is not None
 
 
+def id_names(columns: Collection[str]) -> set[str]:
+    """Those of a table's columns that their names show to be ids."""
+    return set(filter(_ID_NAME.fullmatch, columns)) | {
+        first
+        for first, series in _SERIES.items()
+        if first in columns and len(list(filter(series.fullmatch, columns))) == 1
+    }
+
+
+def labelled_by(index: Any) -> Features:
+    """The features that a pandas index, or a list of names, labels. 0 to d − 1 label nothing."""
+    if (getattr(index, "start", None), getattr(index, "step", None)) == (0, 1):
+        return Features.unnamed(len(index))
+    if all(isinstance(label, str) for label in np.asarray(index)):
+        return Features.named(index)
+    index = index.to_flat_index().infer_objects()
+    labels = np.array(index)
+    if labels.dtype.kind not in "fiumM" or index.hasnans:
+        texts = np.array([str(label) for label in index], dtype=object)
+        return Features((Axis("feature", len(texts), texts, SPELLED_OUT),))
+    counts = labels.dtype.kind in "iu" and np.array_equal(labels, np.arange(len(labels)))
+    return Features((Axis("feature", len(labels), None if counts else labels),))
+
+
 def named_numeric(reading: Reading) -> set[str | None]:
     """The columns that the options call numeric, however their text looks."""
     return {*(reading.columns or ()), reading.sample_weight}
@@ -55,11 +93,12 @@ def assign_roles(kinds: Mapping[str, Kind], reading: Reading, table: str) -> Rol
     """Apply the options, and then the defaults, to a table's columns."""
     taken = _check_options(kinds, reading, table)
     free = [column for column in kinds if column not in taken]
+    named_ids = id_names(kinds)
     if reading.columns is not None:
         features = list(reading.columns)
     else:
         features = [column for column in free if kinds[column] == "list"] or [
-            column for column in free if kinds[column] == "number" and not is_id_name(column)
+            column for column in free if kinds[column] == "number" and column not in named_ids
         ]
     if not features:
         raise DataError(
@@ -75,7 +114,7 @@ def assign_roles(kinds: Mapping[str, Kind], reading: Reading, table: str) -> Rol
     for column in free:
         if column in chosen or kinds[column] == "list":
             continue
-        if kinds[column] != "number" or lists or is_id_name(column):
+        if kinds[column] != "number" or lists or column in named_ids:
             ids.add(column)
     carried = tuple(column for column in kinds if column in ids)
     if carried:

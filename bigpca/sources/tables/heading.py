@@ -3,7 +3,7 @@
 import logging
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import pairwise, takewhile
 
@@ -41,8 +41,13 @@ class Heading:
     """By column, the words in the first row of data, if it has no number."""
 
 
-def find_heading(rows: list[Row], header: bool | None, table: str) -> Heading:
-    """Read the heading from a file's first rows. `header` says whether it has a row of names."""
+def find_heading(
+    rows: list[Row], header: bool | None, table: str, asked: Collection[str] = ()
+) -> Heading:
+    """Read the heading from a file's first rows. `header` says whether it has a row of names.
+
+    A quote that follows a space is no part of a name, unless the name is `asked` for with it.
+    """
     width = usual_width(rows)
     full = [row.cells for row in rows if len(row.cells) == width]
     body = full[len(full) // 2 :][:_JUDGED_ROWS]
@@ -67,6 +72,7 @@ def find_heading(rows: list[Row], header: bool | None, table: str) -> Heading:
     if start:
         _log.info("%s: the table starts at row %d, below a title.", table, rows[start].line + 1)
     sample = [row.cells for row in data if len(row.cells) == width]
+    first = [name if name in asked else re.sub('^"([^"]*)"$', r"\1", name) for name in first]
     names, kinds = _columns(first if header else None, sample, width)
     refuse_repeats(names, table)
     words = _words(names, data[0].cells) if header else {}
@@ -165,6 +171,7 @@ def _columns(
 ) -> tuple[list[str], dict[str, Kind]]:
     names = [""] * width if given is None else list(given)
     levels = 0 if given is None else len(list(takewhile(lambda name: not name, given)))
+    numbered = _has_row_numbers(names, sample)
     sample = sample[:: max(1, len(sample) // _JUDGED_ROWS)]
     kinds: dict[str, Kind] = {}
     for place, name in enumerate(names):
@@ -175,5 +182,13 @@ def _columns(
             names[place] = unused_name(f"column{place}", names)
         if name or any(cells):
             is_number = mostly_numerals(cells) and not are_codes(cells)
-            kinds[names[place]] = "index" if place < levels else "number" if is_number else "other"
+            is_index = place < max(levels, numbered)
+            kinds[names[place]] = "index" if is_index else "number" if is_number else "other"
     return names, kinds
+
+
+def _has_row_numbers(names: list[str], rows: list[list[str]]) -> bool:
+    """R calls an unnamed first column X. Beside a Y, that is a coordinate."""
+    if names[:1] != ["X"] or "Y" in names or len(rows) < _TELLING_ROWS:
+        return False
+    return any(all(row[0] == str(i) for i, row in enumerate(rows, start)) for start in (0, 1))

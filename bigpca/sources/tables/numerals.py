@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from itertools import filterfalse
 
 GAPS = frozenset(
     {"", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "null", "none", "\\n"}
@@ -25,12 +26,21 @@ def pattern(mark: str) -> str:
     return f"[-+−]?(?:{digits}(?:[eE][-+]?[0-9]+)?|(?i:inf|infinity))"
 
 
-# Amounts such as $5, 5 % and (5) count, so that their column is refused and not taken for text.
+# $5, 5 %, (5) and 5.0D+00 count, so that their column is refused and not taken for text.
 _SIGNS = r"[-+−(]?\s*(?:[$€£¥₹]|R\$|(?:USD|EUR|GBP|CHF)\s)?\s*"
 _UNITS = r"\s*(?:[$€£¥₹%)-]|\s(?:USD|EUR|GBP|CHF))?"
-_NUMERAL = re.compile(f"{_SIGNS}(?:{pattern('.')}|{pattern(',')}){_UNITS}|(?i:true|false)")
+_FORTRAN = r"[0-9]*\.[0-9]+[dD][-+][0-9]+"
+_NUMERAL = re.compile(
+    f"{_SIGNS}(?:{pattern('.')}|{pattern(',')}|{_FORTRAN}){_UNITS}|(?i:true|false)"
+)
 # A measurement beyond an instrument's limits, which says nothing against a numeric column.
 _CENSORED = re.compile(r"(?i:n\.?d\.?|bdl|bl[oq]q?|<? ?lo[dq])|[<>≤≥]=? ?[0-9.,]+")
+# Nor does a spreadsheet's error or a word for a gap, if the column has a number.
+_EXCUSE = re.compile(
+    r"(?i:#[a-z/0]+[!?]|#+|err(?:or|:[0-9]+)?|missing|nil|no[ _]?data"
+    r"|not[ _](?:measured|detected|determined|available|applicable|recorded|tested))"
+)
+_FRACTION = re.compile("[.,][0-9]")
 _ZERO_LED = re.compile("0[0-9]+")
 
 
@@ -52,9 +62,15 @@ def _is_censored(cell: str) -> bool:
 
 def mostly_numerals(cells: Collection[str]) -> bool:
     """Whether a column is meant to be numeric, so that a word in it is a mistake."""
-    others = [cell for cell in cells if not is_numeral(cell)]
-    words = sum(not (is_gap(cell) or _is_censored(cell)) for cell in others)
-    return len(cells) - len(others) >= words
+    numbers = list(filter(is_numeral, cells))
+    if 2 * len(numbers) >= len(cells):
+        return True
+    words = [cell.strip() for cell in cells if is_word(cell) and not _is_censored(cell)]
+    if numbers:
+        words = list(filterfalse(_EXCUSE.fullmatch, words))
+    # Among varied fractions, a word that repeats stands for a gap, in whatever language.
+    fractions = set(filter(_FRACTION.search, numbers))
+    return len(numbers) >= len(words) or len(fractions) > 2 * len(set(words))
 
 
 def are_codes(cells: Collection[str]) -> bool:

@@ -66,7 +66,7 @@ class RowParser:
         if found := tail.summary():
             raise DataError(
                 f"{self._place(found[0])} {found[1]}, so it seems to sum up the other rows. "
-                "Remove it or, if it is a sample, relabel it or move it up."
+                "Remove it or, if it is a sample, relabel it or move it among the others."
             )
 
     def _cells(self, stream: Any, block_bytes: int) -> Iterator[tuple[Array, Any]]:
