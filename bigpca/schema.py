@@ -1,6 +1,7 @@
 """What a matrix's rows and columns mean: sizes, labels, and how a grid folds into features."""
 
 import math
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,6 +16,19 @@ Array = NDArray[Any]
 
 # Coordinates saved once as float32 and once as float64 still name the same grid.
 _COORDINATE_TOLERANCE = 1e-6
+
+# Each unit's spellings. Only these are compared, since any other two may mean the same.
+_UNITS = (
+    "k|kelvins?",
+    "c|celsius",
+    "f|fahrenheit",
+    "pa|pascals?",
+    "hpa|hectopascals?|mb|mbar|millibars?",
+    "kpa|kilopascals?",
+    "m|met(er|re)s?",
+    "cm|centimet(er|re)s?",
+    "mm|millimet(er|re)s?",
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,6 +102,11 @@ def _agree(ours: Array, theirs: Array) -> bool:
     return np.array_equal(ours, theirs, equal_nan=ours.dtype.kind == theirs.dtype.kind == "M")
 
 
+def _units_differ(*stated: str | None) -> bool:
+    words = [re.sub(r"^(degrees?|deg|°)|[\s_.]", "", (units or "").lower()) for units in stated]
+    return sum(any(re.fullmatch(unit, w) for w in words) for unit in _UNITS) > 1
+
+
 def _ranks(keys: list[Array]) -> Array:
     """Each place's rank by all the keys. Places that no key tells apart have the same."""
     plain = (key.astype({"f": "f4", "O": "U"}.get(key.dtype.kind, key.dtype)) for key in keys)
@@ -101,6 +120,8 @@ class Features:
 
     axes: tuple[Axis, ...]
     coordinates: tuple[Coordinate, ...] = ()
+    units: str | None = None
+    """Of the values, if the input states them."""
 
     @classmethod
     def unnamed(cls, size: int) -> "Features":
@@ -145,6 +166,11 @@ class Features:
         Axes are matched by name and entries by label, so that a reordered table or a flipped or
         transposed grid is aligned. Raises `DataError` where there is no match.
         """
+        if _units_differ(self.units, wanted.units):
+            raise DataError(
+                f"its units are {self.units!r}, and the model's are {wanted.units!r}. "
+                "Convert the values, or correct the units attribute"
+            )
         labelled = all(
             f.coordinates or any(a.labels is not None for a in f.axes) for f in (self, wanted)
         )

@@ -77,6 +77,7 @@ class _Entry:
     feature_weights: bool
     moments: _MomentsEntry | None
     limits: dict[str, float]
+    units: str | None = None
 
 
 def describe(kind: str, **more: Any) -> dict[str, Any]:
@@ -126,6 +127,7 @@ def write_model(group: Group, model: Model) -> dict[str, Any]:
         model.feature_weights is not None,
         _write_state(group, model.state) if features.size <= _MOST_MOMENT_FEATURES else None,
         {"alpha": ALPHA, **asdict(Limits.of(model))},
+        features.units,
     )
     described: dict[str, Any] = json.loads(msgspec.json.encode(entry))
     return described
@@ -192,6 +194,7 @@ def _model(location: Location, entry: _Entry) -> Model:
             Coordinate(c.name, c.dims, arrays[c.key].astype(c.labels), c.attrs)
             for c in entry.coordinates
         ),
+        entry.units,
     )
     d = features.size
     centre, scale, deviation = (arrays[name].reshape(d) for name in ("mean", "scale", "deviation"))

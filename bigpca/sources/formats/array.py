@@ -13,7 +13,9 @@ from bigpca.sources.memory import MemorySource, is_sparse, plain_schema
 def load(data: Any, reading: Reading) -> Source:
     if not is_sparse(data):
         try:
-            data = np.asanyarray(data)
+            rows = data if isinstance(data, list | tuple) else ()
+            masked = any(isinstance(row, np.ma.MaskedArray) for row in rows)
+            data = np.ma.stack(data) if masked else np.asanyarray(data)
             data = data.astype(np.float64) if data.dtype == object else data
         except ValueError as error:
             raise DataError(f"X is not an array of numbers: {error}") from None

@@ -17,7 +17,8 @@ from bigpca.sources import FORMATS, refuse_unused
 from bigpca.sources.base import Source
 from bigpca.sources.chunked.hdf5 import Hdf5Tree
 from bigpca.sources.chunked.reader import Reader, native
-from bigpca.sources.grids.conventions import Attrs, marks_gap, netcdf_attrs
+from bigpca.sources.grids.conventions import netcdf_attrs
+from bigpca.sources.grids.gaps import IMPLIED, Attrs, hdf5_fill, marks_gap
 from bigpca.sources.grids.matrix import open_grid
 from bigpca.sources.grids.variables import Catalog, Variable
 from bigpca.storage.location import Location
@@ -34,9 +35,9 @@ def _dims(dataset: Any) -> tuple[str, ...] | None:
     return tuple(name or f"dim_{i}" for i, name in enumerate(names)) if any(names) else None
 
 
-def _attrs(node: Any, fill_value: Any = None) -> dict[str, Any]:
+def _attrs(node: Any) -> dict[str, Any]:
     stored = {key: node.attrs[key] for key in node.attrs if not key.startswith(_BOOKKEEPING)}
-    return netcdf_attrs(stored, fill_value)
+    return netcdf_attrs(stored)
 
 
 def _lack(dataset: Any, location: Location) -> str | None:
@@ -58,7 +59,7 @@ def _lack(dataset: Any, location: Location) -> str | None:
 def _reader(tree: Hdf5Tree, dataset: Any, name: str, attrs: Attrs, reading: Reading) -> Reader:
     if dataset.dtype.kind in "fiub" and reading.absent_chunks != "fill":
         fill = dataset.fillvalue
-        if not (np.isnan(fill) or marks_gap(fill, attrs)) and (
+        if not (np.isnan(fill) or marks_gap(fill, attrs, dataset.dtype)) and (
             lack := _lack(dataset, tree.location)
         ):
             raise DataError(
@@ -75,7 +76,9 @@ def _variable(tree: Hdf5Tree, file: Any, reading: Reading, path: str) -> Variabl
     if dataset.is_scale and h5py.h5ds.get_scale_name(dataset.id).startswith(_BARE_DIMENSION):
         return None
     name, dtype = f"{tree.location}: {path}", native(dataset.dtype)
-    attrs = _attrs(dataset, dataset.fillvalue if dtype.kind == "f" else None)
+    attrs = _attrs(dataset)
+    if dtype.kind in "fiu":
+        attrs[IMPLIED] = hdf5_fill(dataset.fillvalue, attrs, dtype, reading.absent_chunks == "fill")
     reader = partial(_reader, tree, dataset, name, attrs, reading)
     return Variable(name, _dims(dataset), dataset.shape, dtype, attrs, reader, (tree.location,))
 

@@ -12,7 +12,8 @@ from bigpca.settings import Reading
 from bigpca.sources.base import Source
 from bigpca.sources.chunked.reader import Buffer, Reader, Region, Shape, extent, native
 from bigpca.sources.files import reaching
-from bigpca.sources.grids.conventions import UNWRITTEN, netcdf_attrs
+from bigpca.sources.grids.conventions import netcdf_attrs
+from bigpca.sources.grids.gaps import IMPLIED, netcdf_fill
 from bigpca.sources.grids.matrix import open_grid
 from bigpca.sources.grids.variables import Catalog, Variable
 from bigpca.storage.location import Location
@@ -61,7 +62,8 @@ def _variable(location: Location, name: str, stored: Any) -> Variable:
         whole = whole.base
     offset, dtype = data.ctypes.data - whole.ctypes.data, native(data.dtype)
     reader = _Strided(location, offset, data.strides, data.dtype, data.shape, dtype)
-    attrs = netcdf_attrs(stored._attributes, UNWRITTEN if dtype.kind == "f" else None)
+    attrs = netcdf_attrs(stored._attributes)
+    attrs[IMPLIED] = netcdf_fill(attrs, dtype)
     return Variable(
         f"{location}: {name}",
         stored.dimensions,

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -16,7 +17,8 @@ from bigpca.sources.base import Block, Run, Source
 from bigpca.sources.chunked.reader import Reader, Region, Shape, native
 from bigpca.sources.chunked.slabs import SlabSource
 from bigpca.sources.formats.dask_array import array_behind, lazy_source
-from bigpca.sources.grids.conventions import VALID, XARRAY_BYTES, Decoded
+from bigpca.sources.grids.conventions import VALID, XARRAY_BYTES, Decoded, left_by_xarray
+from bigpca.sources.grids.gaps import IMPLIED
 from bigpca.sources.grids.matrix import open_grid
 from bigpca.sources.grids.variables import Catalog, Variable, listed
 from bigpca.sources.views import View
@@ -138,6 +140,9 @@ def _variable(name: str, variable: Any, data: Any, reading: Reading) -> Variable
         variable = xarray.Variable(variable.dims, np.asarray(variable), variable.attrs)
     coordinates = [*listed(variable.attrs, "coordinates"), *map(str, data.coords)]
     attrs = {**variable.attrs, "coordinates": coordinates}
+    if variable.dtype.kind in "fiu":
+        with suppress(ValueError):  # A marker that is no number.
+            attrs[IMPLIED] = left_by_xarray(variable.attrs, variable.encoding)
     dims = tuple(map(str, variable.dims))
     reader: Callable[[], Reader] = partial(_Indexed, variable)
     if view := _zarr_view(variable):

@@ -20,7 +20,7 @@ from bigpca.sources import FORMATS, refuse_unused
 from bigpca.sources.base import Source
 from bigpca.sources.chunked.zarr_chunks import ChunkReader
 from bigpca.sources.files import absent
-from bigpca.sources.grids.conventions import marks_gap
+from bigpca.sources.grids.gaps import marks_gap
 from bigpca.sources.grids.matrix import open_grid
 from bigpca.sources.grids.variables import Catalog, Variable
 from bigpca.storage.location import Location
@@ -188,5 +188,5 @@ def _reader(
 ) -> ChunkReader:
     reader = ChunkReader.open(array, location, name, absent_chunks)
     # A lone label of 0, such as a surface level, is all fill value, and so is never stored.
-    is_harmless = array.size == 1 or marks_gap(reader.fill_value, attrs)
+    is_harmless = array.size == 1 or marks_gap(reader.fill_value, attrs, array.dtype)
     return replace(reader, fills=True) if is_harmless else reader

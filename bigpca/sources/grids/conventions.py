@@ -8,9 +8,9 @@ import json
 import math
 import re
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -19,23 +19,18 @@ import numpy as np
 from bigpca.errors import BigPCAError, DataError, require
 from bigpca.schema import Array
 from bigpca.sources.chunked.reader import Reader, Region, Shape
+from bigpca.sources.grids.gaps import CF_MARKERS, IMPLIED, Attrs, blanked, markers, netcdf_fill
 from bigpca.sources.grids.variables import Variable
 
-Attrs = Mapping[str, Any]
-
-_GAPS = ("_FillValue", "missing_value")
 _SCALING = ("scale_factor", "add_offset")
-_PACKING = (*_GAPS, *_SCALING, "_Unsigned")
+_PACKING = (*CF_MARKERS, *_SCALING, "_Unsigned")
 _TIMING = ("units", "calendar")
 # These describe the stored numbers, or name variables that do not travel with the labels.
-_NOT_CARRIED = (*_PACKING, "_Encoding", "coordinates", "bounds", "climatology")
+_NOT_CARRIED = (*_PACKING, IMPLIED, "_Encoding", "coordinates", "bounds", "climatology")
 
 VALID = ("valid_range", "valid_min", "valid_max")
 # Packing rounds a value, perhaps to just beyond the range.
 _VALID_SLACK = 0.01
-
-# What NetCDF leaves in floats that were never written.
-UNWRITTEN = 9.969209968386869e36
 
 XARRAY_BYTES = 90 * 2**20
 _UNPACKING_RATE = 6e8
@@ -89,29 +84,37 @@ class Checked(Decoded):
         return self.stored.held_bytes(shape)
 
 
-def netcdf_attrs(stored: Attrs, fill_value: Any = None) -> dict[str, Any]:
+def netcdf_attrs(stored: Attrs) -> dict[str, Any]:
     """Attributes as NetCDF and HDF5 libraries give them, with text and scalars unwrapped."""
-    by_default = fill_value == UNWRITTEN and not stored.keys() & _GAPS
-    attrs = {"_FillValue": fill_value} if by_default else {}
+    attrs = {}
     for key, value in stored.items():
         value = value.ravel()[0] if isinstance(value, np.ndarray) and value.size == 1 else value
         attrs[key] = value.decode(errors="replace") if isinstance(value, bytes) else value
     return attrs
 
 
-def marks_gap(value: Any, attrs: Attrs) -> bool:
-    """Whether this stored value stands for a missing one."""
-    return any(np.any(np.asarray(attrs[key]) == value) for key in _GAPS if key in attrs)
+def left_by_xarray(attrs: Attrs, encoding: Attrs) -> Array | None:
+    """The markers that xarray's decoding left among the values, as those values now are."""
+    dtype = np.dtype(encoding.get("dtype", object))
+    if dtype.kind not in "fiu":
+        return None
+    stored = {key: encoding[key] for key in _PACKING if key in encoding} | dict(attrs)
+    if "compressors" not in encoding:  # Which Zarr has.
+        stored[IMPLIED] = netcdf_fill(stored, dtype)
+    gaps = markers(stored, dtype)
+    for key in encoding.keys() & CF_MARKERS:
+        gaps = gaps[~np.isin(gaps, encoding[key])]
+    return _unpack(_packing(encoding), gaps[:0], gaps)
 
 
 def numbers(variable: Variable) -> Reader:
     """The variable's real values, with NaN in its gaps."""
     stored = variable.reader()
     try:
-        packing = _packing(variable.attrs)
-        if not packing:
+        packing, gaps = _packing(variable.attrs), markers(variable.attrs, stored.dtype)
+        if not (packing or gaps.size):
             return stored
-        unpack = partial(_unpack, packing)
+        unpack = partial(_unpack, packing, gaps)
         dtype = unpack(np.zeros(1, stored.dtype)).dtype
     except BigPCAError:
         raise
@@ -120,7 +123,8 @@ def numbers(variable: Variable) -> Reader:
         raise DataError(
             f"{variable.name} cannot be unpacked with {found}: {error}. Correct its attributes."
         ) from None
-    return Decoded(stored, unpack, stored.shape, dtype, stored.library_bytes + XARRAY_BYTES)
+    libraries = stored.library_bytes + (XARRAY_BYTES if packing else 0)
+    return Decoded(stored, unpack, stored.shape, dtype, libraries)
 
 
 def measurements(variable: Variable) -> Reader:
@@ -136,7 +140,7 @@ def measurements(variable: Variable) -> Reader:
     low, high = ends.astype(np.float64)
     # A range in whole numbers is packed like the values.
     whole = all(np.asarray(end).dtype.kind in "iu" for end in declared.values())
-    if isinstance(values, Decoded) and (whole or variable.dtype.kind == "f"):
+    if isinstance(values, Decoded) and _packing(attrs) and (whole or variable.dtype.kind == "f"):
         stored = np.nan_to_num(ends).astype(np.int64 if whole else np.float64)
         low, high = np.where(np.isnan(ends), np.nan, values.decode(stored.astype(variable.dtype)))
         low, high = (high, low) if attrs.get("scale_factor", 1) < 0 else (low, high)
@@ -158,10 +162,7 @@ def _within(name: str, source: str, low: float, high: float, values: Array) -> A
 
 
 def _packing(attrs: Attrs) -> dict[str, Any]:
-    packing = {key: attrs[key] for key in _PACKING if attrs.get(key) is not None}
-    for key in packing.keys() & _GAPS:
-        if np.isnan(packing[key]).all():
-            del packing[key]
+    packing = {key: attrs[key] for key in (*_SCALING, "_Unsigned") if attrs.get(key) is not None}
     for key in packing.keys() & _SCALING:
         # xarray unpacks to the type of these, and whole numbers cannot hold a gap.
         if not isinstance(packing[key], np.floating):
@@ -179,8 +180,10 @@ def _decoded_by_xarray(values: Array, attrs: Attrs, times: Any = False) -> Array
     )
 
 
-def _unpack(packing: Attrs, values: Array) -> Array:
-    return _decoded_by_xarray(values, packing)
+def _unpack(packing: Attrs, gaps: Array, stored: Array) -> Array:
+    with np.errstate(over="ignore"):  # A marker may be too large to scale.
+        values = _decoded_by_xarray(stored, packing) if packing else stored
+    return blanked(values, stored, gaps) if gaps.size else values
 
 
 def label_dims(variable: Variable) -> tuple[str, ...]:
@@ -198,6 +201,10 @@ def labels(variable: Variable) -> tuple[Reader, dict[str, Any]]:
         shape = variable.shape[: len(label_dims(variable))]
         decode = partial(_text, variable.name, shape != variable.shape)
         return Decoded(variable.reader(), decode, shape, np.dtype(object)), _as_json(attrs)
+    if variable.dtype.kind != "f":
+        # A marker turns whole numbers into floats, so only a plainly declared one counts.
+        packing = {key: value for key, value in variable.attrs.items() if key in _PACKING}
+        variable = replace(variable, attrs=packing)
     counts = numbers(variable)
     timing = {key: str(attrs[key]) for key in _TIMING if key in attrs}
     decode = partial(_times, variable.name, timing)

@@ -27,6 +27,12 @@ from bigpca.sources.memory import plain_schema
 _LATITUDES = ("lat", "latitude", "nav_lat")
 _NORTH = ("degrees_north", "degree_north", "degrees_N", "degree_N", "degreesN", "degreeN")
 
+# The names of dimensions, in lower case. The letters also name the rows of plain matrices.
+_SPACE = (*_LATITUDES, "lon", "longitude", "rlat", "rlon", "south_north", "west_east")
+_LEVELS = ("lev", "level", "plev", "pressure_level", "depth", "height", "altitude", "bottom_top")
+_LETTERS = ("x", "y", "z")
+_TIMES = ("time", "t", "valid_time", "time_counter", "date", "day", "month", "year")
+
 
 def open_grid(catalog: Catalog, path: str, variable: Variable, reading: Reading) -> SlabSource:
     """The source of the variable at `path`, with what the catalog holds about it."""
@@ -38,6 +44,8 @@ def open_grid(catalog: Catalog, path: str, variable: Variable, reading: Reading)
     features = grid.features(others)
     if not grid.is_named and len(others) == 1:
         features = Features.unnamed(features.size)
+    if isinstance(units := variable.attrs.get("units"), str):
+        features = replace(features, units=units)
     if not features.size:
         raise DataError(f"{variable.name} has no features: its sizes are {grid.sizes}.")
     weights, sample_dim = None, unused_name("sample", {*grid.sizes, *grid.coordinates})
@@ -104,6 +112,14 @@ class _Grid:
     def sample_dims(self, asked: tuple[str, ...] | None) -> tuple[str, ...]:
         dims = tuple(self.sizes)
         if asked is None:
+            times = [dim for dim in dims[1:] if self._is_time(dim)]
+            # What bigpca writes has its samples first.
+            if times and self._is_space(dims[0]) and "bigpca" not in self._catalog.attrs:
+                raise UsageError(
+                    f"{self._name} has the dimensions {', '.join(dims)}, and the first is not "
+                    f"time. Say which holds the samples: --sample-dims {times[0]}, or "
+                    f"--sample-dims {dims[0]}."
+                )
             return dims[:1]
         if not (asked and set(asked) < set(dims) and len(set(asked)) == len(asked)):
             raise OptionError(
@@ -113,6 +129,23 @@ class _Grid:
                 "sample_dims",
             )
         return asked
+
+    def _told(self, dim: str, key: str) -> str:
+        """An attribute of the dimension's coordinate."""
+        return str(self.coordinates[dim].attrs.get(key, "")) if dim in self.coordinates else ""
+
+    def _is_space(self, dim: str) -> bool:
+        names = (*_SPACE, *_LEVELS, *(_LETTERS if len(self.sizes) > 2 else ()))
+        return (
+            dim.lower() in names
+            or self._told(dim, "axis").lower() in _LETTERS
+            or self._told(dim, "units") in (*_NORTH, "degrees_east")
+            or self._told(dim, "positive") in ("up", "down")
+        )
+
+    def _is_time(self, dim: str) -> bool:
+        is_dated = dim in self.coordinates and self.coordinates[dim].dtype.kind == "M"
+        return is_dated or dim.lower() in _TIMES or " since " in self._told(dim, "units")
 
     def _use(self, variable: Variable, dims: tuple[str, ...]) -> None:
         expected = tuple(self.sizes[dim] for dim in dims)
