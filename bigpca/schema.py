@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -57,14 +58,24 @@ class Axis:
         if ours.dtype.kind in "fiu" and theirs.dtype.kind in "fiu":
             found = _nearest(ours, theirs)
         else:
-            places = {label: place for place, label in enumerate(ours.tolist())}
-            found = np.array([places.get(label, -1) for label in theirs.tolist()])
+            places = {label: place for place, label in enumerate(_read_like(ours, theirs))}
+            found = np.array([places.get(label, -1) for label in _read_like(theirs, ours)])
         if (found < 0).any():
             lacking = theirs[found < 0]
             raise DataError(
                 f"it lacks {len(lacking):,} of the model's {self.name!r}: {shown(lacking, 5)}"
             )
         return found
+
+
+def _read_like(labels: Array, others: Array) -> list[Any]:
+    """The labels, with text as the others' numbers or times, since a file's names are all text."""
+    found: list[Any] = labels.tolist()
+    if labels.dtype.kind in "OUT" and others.dtype.kind in "fiuM":
+        for place, text in enumerate(found):
+            with suppress(ValueError, OverflowError):
+                found[place] = np.array(str(text)).astype(others.dtype).item()
+    return found
 
 
 def _nearest(ours: Array, theirs: Array) -> Array:
@@ -160,13 +171,13 @@ class Features:
         parts = (f"{a.name}={i if a.labels is None else a.labels[i]}" for a, i in places)
         return f"({', '.join(parts)})"
 
-    def positions_of(self, wanted: "Features") -> Array | None:
+    def positions_of(self, wanted: "Features", *, any_units: bool = False) -> Array | None:
         """The columns to take to get `wanted`, or None if they are already the same.
 
         Axes are matched by name and entries by label, so that a reordered table or a flipped or
         transposed grid is aligned. Raises `DataError` where there is no match.
         """
-        if _units_differ(self.units, wanted.units):
+        if not any_units and _units_differ(self.units, wanted.units):
             raise DataError(
                 f"its units are {self.units!r}, and the model's are {wanted.units!r}. "
                 "Convert the values, or correct the units attribute"

@@ -9,6 +9,7 @@ from sklearn.preprocessing import StandardScaler
 
 from bigpca.errors import UsageError
 from bigpca.estimator.fitted import in_dtype
+from bigpca.estimator.labels import string_names
 from bigpca.model.model import Model
 
 
@@ -41,6 +42,6 @@ def to_sklearn(model: Model) -> Any:
         arrays["mean_"] = np.zeros(d)
     vars(pca).update({name: in_dtype(model, values).copy() for name, values in arrays.items()})
     pca.n_components_, pca.n_samples_, pca.n_features_in_ = model.k, n, d
-    if (names := model.features.names) is not None:
+    if (names := string_names(model.features)) is not None:
         first.feature_names_in_ = names.astype(object)
     return pca if first is pca else Pipeline([("scale", first), ("pca", pca)])

@@ -73,8 +73,10 @@ class Attribute(Generic[T]):
 
 
 def in_dtype(model: Model, values: Any) -> Any:
-    """In the type that scikit-learn would give for the data that was fitted."""
-    return np.asarray(values, score_dtype(np.dtype(model.record.dtype)))[()]
+    """In the type that scikit-learn would give for the data that was fitted, if that holds them."""
+    dtype = score_dtype(np.dtype(model.record.dtype))
+    too_large = (np.abs(values) > np.finfo(dtype).max).any()
+    return np.asarray(values, np.float64 if too_large else dtype)[()]
 
 
 def _floats(derive: Callable[[Model], Any]) -> Attribute[Array]:

@@ -72,7 +72,7 @@ class Reference:
 
     def _columns(self, features: Features, old: Model) -> Array | slice:
         try:
-            columns = features.positions_of(old.features)
+            columns = features.positions_of(old.features, any_units=True)
         except DataError as reason:
             raise DataError(
                 f"The input does not match {self.place}: {reason}. "

@@ -138,7 +138,7 @@ class Model:
     def signs_towards(self, other: "Model") -> Array:
         """Those that point each component the same way as the other's of the same rank."""
         try:
-            order = self.features.positions_of(other.features)
+            order = self.features.positions_of(other.features, any_units=True)
         except DataError as reason:
             raise DataError(f"The model cannot be aligned to the other: {reason}.") from None
         k, signs = min(self.k, other.k), np.ones(self.k)

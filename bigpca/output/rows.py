@@ -63,6 +63,8 @@ def write_copy(engine: Engine, group: Group) -> None:
         group.add("feature_weights", schema.feature_weights.reshape(shape), dims)
         coordinates.append("feature_weights")
     options: dict[str, Any] = {"compressed": True, "gaps": False}
+    if schema.features.units is not None:
+        options["attrs"] = {"units": schema.features.units}
     if (row := schema.features.size * size) * _COPY_ROWS > _COPY_CHUNK_BYTES:
         rows = max(1, min(_COPY_ROWS, 8 * _COPY_CHUNK_BYTES // row, engine.count()))
         options["chunks"] = (rows, max(1, _COPY_CHUNK_BYTES * shape[0] // (rows * row)), *shape[1:])
@@ -88,7 +90,7 @@ def _targets(
     rows = options.get("chunks", [chunk_rows(n, row_bytes, engine.source.layout)])[0]
     sample, keys = group.key(schema.sample_dim, "id"), _id_keys(group, schema)
     attrs = _coordinates([*keys.values(), *(coordinates or ())], sample)
-    options = {"gaps": True, "attrs": attrs} | options
+    options = {"gaps": True} | options | {"attrs": attrs | options.get("attrs", {})}
     targets = {VALUES: group.target(name, (n, *shape), rows, dtype, (sample, *dims), **options)}
     for original, key in keys.items():
         spec = schema.ids[original]

@@ -127,3 +127,8 @@ def test_standardized_sparse_counts():
     counts = np.random.default_rng(0).poisson(0.05 * np.exp(normal(3000, 1) + normal(1, 60, 1)))
     pca = PCA(5, standardize=True).fit(sparse.csr_array(counts))
     assert_right(pca.model_, truth(counts, standardize=True))
+
+
+def test_variances_beyond_float32_are_not_infinite():
+    x = (normal(200, 4) * 1e25).astype("f4")
+    np.testing.assert_allclose(PCA(2).fit(x).explained_variance_, truth(x).values[:2], 1e-5)

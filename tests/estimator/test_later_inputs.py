@@ -89,6 +89,16 @@ def test_columns_go_by_labels_that_are_not_strings(labels, tmp_path):
     assert found.tolist() == [1, 2, 3, 4]
 
 
+@pytest.mark.parametrize("labels", [[11, 12, 13, 14], pd.date_range("2020", periods=4)])
+def test_labels_match_their_text_in_a_file(labels, tmp_path):
+    table = TABLE.set_axis(labels, axis=1)
+    table.iloc[:, ::-1].to_csv(tmp_path / "x.csv", index=False)
+    file = bigpca.open(tmp_path / "x.csv", header=True)
+    for fitted, later in ((table, file), (file, table), (table, table.assign(y=1.0))):
+        pca = PCA(2).fit(fitted)
+        np.testing.assert_allclose(pca.transform(later), pca.transform(fitted), atol=1e-9)
+
+
 def test_row_weights_with_the_index_in_another_order_are_refused():
     weights = pd.Series(np.arange(40.0))[::-1]
     for table in (TABLE, bigpca.open(TABLE)):

@@ -7,7 +7,9 @@ import xarray as xr
 import zarr
 
 import bigpca
+from bigpca import jobs
 from bigpca.errors import DataError, UsageError
+from bigpca.settings import Options, Reading
 from tests.sources.cases_grids import dataset
 from tests.sources.catalog import opened, read
 from tests.sources.test_grids import FILES, X, stored
@@ -143,6 +145,11 @@ def test_other_units_are_refused(tmp_path):
     ):
         with pytest.raises(DataError, match="units are 'degC', and the model's are 'K'"):
             use(celsius)
+    jobs.convert(celsius, tmp_path / "copy.zarr", Reading(), Options())
+    with pytest.raises(DataError, match="units are 'degC'"):
+        model.transform(tmp_path / "copy.zarr")
+    aligned = bigpca.PCA(2).fit(celsius).align_to(model)
+    np.testing.assert_allclose(aligned.components_, model.components_)
 
 
 @pytest.mark.parametrize(
