@@ -11,6 +11,7 @@ from bigpca.engine.plan import Plan
 from bigpca.schema import Schema
 from bigpca.sources.base import Source, row_bytes
 from bigpca.statistics.shelf import Pile, Shelf
+from bigpca.statistics.sparse import MOST_GROWTH
 from bigpca.statistics.tiles import Recipe
 
 # Filling fresh memory is slow, so keeping tiles must save several passes' worth of reading.
@@ -42,7 +43,7 @@ def worth_keeping(source: Source, recipe: Recipe, passes: int, across: bool) -> 
         return 0  # Its density, and so its size, is only a guess.
     else:
         size = np.dtype(recipe.dtype).itemsize
-        entry = (schema.density or 1) * (size + 4) if recipe.sparse else size
+        entry = (schema.density or 1) * (size + 4) * MOST_GROWTH if recipe.sparse else size
         labels = sum(spec.dtype.itemsize for spec in schema.ids.values()) + _WEIGHT_BYTES
         row = schema.features.size * entry + labels
     reading = row_bytes(schema) / source.layout.read_rate

@@ -7,7 +7,8 @@ from bigpca.engine.resources import Resources
 from bigpca.errors import BudgetError
 from bigpca.schema import Schema
 from bigpca.sources.base import Layout, row_bytes
-from bigpca.statistics.base import MEMORY_BYTES_PER_SECOND, Footprint
+from bigpca.statistics.base import Footprint
+from bigpca.statistics.rates import MEMORY_BYTES_PER_SECOND
 
 # A wave is a few tasks per thread, merged by a fixed tree. Checkpoints fall between waves.
 _TASKS_PER_THREAD = 4

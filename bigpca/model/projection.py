@@ -13,10 +13,11 @@ from bigpca.model.model import Model, score_dtype
 from bigpca.schema import Array, Schema
 from bigpca.settings import Missing
 from bigpca.sources.base import block_rows
-from bigpca.statistics.base import MEMORY_BYTES_PER_SECOND, Footprint, Rows, seconds_for
+from bigpca.statistics.base import Footprint, Rows
 from bigpca.statistics.maps import VALUES, Piece, id_arrays
 from bigpca.statistics.offset import Offset
 from bigpca.statistics.product import product_rows
+from bigpca.statistics.rates import MEMORY_BYTES_PER_SECOND, seconds_for
 from bigpca.statistics.thin import thin_seconds, times
 from bigpca.statistics.tiles import Frame, Recipe, Tile
 

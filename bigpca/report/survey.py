@@ -7,7 +7,8 @@ import numpy as np
 from bigpca.model.limits import Limits
 from bigpca.schema import Array, Schema
 from bigpca.sources.base import BLOCK_BYTES, Block
-from bigpca.statistics.base import MEMORY_BYTES_PER_SECOND, Footprint, Rows
+from bigpca.statistics.base import Footprint, Rows
+from bigpca.statistics.rates import MEMORY_BYTES_PER_SECOND
 
 # More points than this only hide one another.
 SAMPLE_ROWS = 10_000

@@ -1,5 +1,6 @@
 """The contract between a solver and the code that chooses one."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, Protocol, TypeVar
@@ -7,7 +8,7 @@ from typing import Literal, Protocol, TypeVar
 from bigpca.engine.engine import Engine
 from bigpca.engine.plan import blas_gain, likely_rows
 from bigpca.engine.route import Route
-from bigpca.errors import DataError
+from bigpca.errors import BudgetError, DataError
 from bigpca.schema import Schema
 from bigpca.settings import Settings
 from bigpca.solvers.rank import fixed_count
@@ -60,8 +61,14 @@ class Problem:
     def cheapest(self, make: Callable[[Recipe], C], dtype: str, rows: int, sparse: bool) -> C:
         """The statistic on dense tiles or, if `sparse` allows it and it is cheaper, sparse ones."""
         forms = (False, True) if sparse and self.schema.density is not None else (False,)
-        choices = (make(self.recipe(dtype, rows, sparse=form)) for form in forms)
-        return min(choices, key=lambda choice: choice.footprint(self.schema).row_seconds)
+        choices = [make(self.recipe(dtype, rows, sparse=form)) for form in forms]
+        return min(choices, key=self._seconds) if len(choices) > 1 else choices[0]
+
+    def _seconds(self, statistic: Centred) -> float:
+        try:
+            return self.engine.route(statistic.footprint(self.schema)).plan.seconds
+        except BudgetError:
+            return math.inf
 
     def reduce(self, statistic: Centred, label: str, held: int = 0) -> Summary:
         summary: Summary | None = self.engine.reduce(statistic, label, held=held)

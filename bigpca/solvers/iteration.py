@@ -18,7 +18,7 @@ from bigpca.solvers.rank import kept
 from bigpca.solvers.spectrum import Spectrum, Step
 from bigpca.solvers.subspace import Ritz, Subspace, whitener
 from bigpca.statistics import blas
-from bigpca.statistics.base import MEMORY_BYTES_PER_SECOND, seconds_for
+from bigpca.statistics.rates import MEMORY_BYTES_PER_SECOND, seconds_for
 
 _MOST_PASSES = 500
 

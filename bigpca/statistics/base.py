@@ -6,19 +6,11 @@ from typing import Protocol, TypeVar
 
 from bigpca.schema import Schema
 from bigpca.sources.base import Block
+from bigpca.statistics.cutting import cut_tiles
 from bigpca.statistics.shelf import Shelf
-from bigpca.statistics.tiles import Recipe, Tile, cut_tiles
+from bigpca.statistics.tiles import Recipe, Tile
 
 V = TypeVar("V")
-
-# Rough rates of one core. They rank solvers and size tasks; no result depends on their accuracy.
-MEMORY_BYTES_PER_SECOND = 8e9
-_FLOAT32_FLOPS = {"square": 1.8e11, "thin": 1.7e11, "qr": 4e10, "sparse": 1e10}
-
-
-def seconds_for(flops: float, kind: str, dtype: str) -> float:
-    """The rough time that one core takes for a kind of matrix arithmetic."""
-    return flops / _FLOAT32_FLOPS[kind] * (1 if dtype == "float32" else 2.2)
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from bigpca.schema import Array
+from bigpca.statistics.mixed import Mixed
 from bigpca.statistics.tiles import Tile
 
 # The rounding error of a sum of products, relative to its sum of squares. In float32 it
@@ -165,14 +166,16 @@ class Tally:
         if isinstance(self.frame.index, slice):
             return values
         shape = [len(self.frame.seen) if i in axes else n for i, n in enumerate(values.shape)]
-        places = [self.frame.index if i in axes else np.arange(n) for i, n in enumerate(shape)]
-        wide = np.zeros(shape)
-        wide[np.ix_(*places)] = values
+        wide, index = np.zeros(shape), self.frame.index
+        places = (slice(None),) * axes[0] + (index,) if len(axes) == 1 else np.ix_(index, index)
+        wide[places] = values
         return wide
 
 
 def column_squares(values: Any, dtype: Any = None) -> Array:
     """Σ y² down each column, as float64. `dtype` is that of the products."""
+    if isinstance(values, Mixed):
+        return np.concatenate([column_squares(values.dense, dtype), column_squares(values.sparse)])
     if not isinstance(values, np.ndarray):
         parts = np.square(values.data, dtype=np.float64), values.indices, values.indptr
         return np.asarray(np.ones(values.shape[0]) @ type(values)(parts, values.shape))

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bigpca.schema import Array, Schema
-from bigpca.statistics.base import Footprint, seconds_for
+from bigpca.statistics.base import Footprint
 from bigpca.statistics.centred import Centred, Summary, bridge
 from bigpca.statistics.columns import Columns, Tally
+from bigpca.statistics.rates import seconds_for
 from bigpca.statistics.tiles import Tile
 
 

@@ -5,9 +5,10 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from bigpca.schema import Array, Schema
-from bigpca.statistics.base import MEMORY_BYTES_PER_SECOND, Footprint, Rows, seconds_for
+from bigpca.statistics.base import Footprint, Rows
 from bigpca.statistics.columns import Rounding
 from bigpca.statistics.factor import stacked_root
+from bigpca.statistics.rates import MEMORY_BYTES_PER_SECOND, seconds_for
 from bigpca.statistics.scaling import Scaling
 from bigpca.statistics.slabs import Slab, Slabs
 from bigpca.statistics.thin import thin_seconds

@@ -8,7 +8,8 @@ import numpy as np
 
 from bigpca.schema import Array, Schema
 from bigpca.sources.base import block_rows
-from bigpca.statistics.base import MEMORY_BYTES_PER_SECOND, Footprint, Rows
+from bigpca.statistics.base import Footprint, Rows
+from bigpca.statistics.rates import MEMORY_BYTES_PER_SECOND
 
 # The keys of a piece's arrays. A prefix keeps the input's ids apart from what is computed.
 VALUES, WEIGHTS, ID = "values", "weights", "id:"

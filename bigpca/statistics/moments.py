@@ -2,22 +2,22 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from bigpca.schema import Array, Schema
-from bigpca.statistics.base import MEMORY_BYTES_PER_SECOND, Footprint, seconds_for
+from bigpca.statistics.base import Footprint
 from bigpca.statistics.centred import Centred, Summary, bridge
 from bigpca.statistics.columns import Columns, Rounding, Tally
+from bigpca.statistics.mixed import Mixed
+from bigpca.statistics.rates import scatter_seconds
 from bigpca.statistics.tiles import Tile
 
 # Narrow tiles stay in the second-level cache. Wide ones need many rows, because each tile also
 # costs a sweep over the d × d result.
 _NARROW_TILE_BYTES = 2**20
 _WIDE_TILE_BYTES = 32 * 2**20
-
-# SciPy's sparse product takes about this long per pair of entries in a row.
-_SPARSE_PAIR_SECONDS = 4e-9
 
 
 def scatter_rows(d: int, dtype: str) -> int:
@@ -33,21 +33,21 @@ class Moments(Centred):
 
     def fold(self, tally: Tally, tiles: Iterator[Tile]) -> Summary:
         d = len(tally.sums)
-        scatter, product = np.zeros((d, d)), np.empty((d, d), self.recipe.dtype)
+        scatter, product = np.zeros((d, d)), np.zeros((d, d), self.recipe.dtype)
         with_gaps, rounding = None, Rounding(product.dtype)
         for tile in tiles:
             tally.add(tile)
             y = tile.weighted()
-            if isinstance(y, np.ndarray):
-                np.matmul(y.T, y, out=product)  # NumPy sees the transpose, and calls syrk.
-            else:
-                (y.T.tocsr() @ y).toarray(out=product)
+            _square(y, product)
             scatter += product
             rounding.add(y, product.diagonal())
             if tile.gaps is not None:
                 with_gaps = np.zeros((2, d, d)) if with_gaps is None else with_gaps
                 _add_gap_terms(with_gaps, tile, tile.gaps)
         del product
+        if isinstance(y, Mixed):
+            c = y.dense.shape[1]
+            scatter[:c, c:] = scatter[c:, :c].T
         columns = tally.columns(scatter.diagonal().copy(), rounding)
         if with_gaps is None:
             _add_outer(scatter, tally.offset * tally.weight**0.5, -1)
@@ -73,13 +73,27 @@ class Moments(Centred):
         tiles = recipe.work_bytes(schema) * (
             2 if schema.weighted or recipe.missing != "error" else 1
         )
-        if recipe.sparse:
-            seconds = ((schema.density or 1) * d) ** 2 * _SPARSE_PAIR_SECONDS
-            return Footprint(value, tiles + 2 * spare, seconds + d * d * 1e-9 / recipe.rows)
-        seconds = (
-            seconds_for(d * (d + 32), "square", recipe.dtype) + 4 * d / MEMORY_BYTES_PER_SECOND
-        )
-        return Footprint(value, tiles + spare, seconds)
+        seconds, density = scatter_seconds(d, 0, recipe.dtype), schema.density or 1
+        if not recipe.sparse:
+            return Footprint(value, tiles + spare, seconds)
+        # How much mixed tiles save depends on how uneven the columns are, which is a guess.
+        seconds = min(scatter_seconds(0, density * d, recipe.dtype), seconds * (0.5 + 2 * density))
+        return Footprint(value, tiles + 2 * spare, seconds + d * d * 1e-9 / recipe.rows)
+
+
+def _square(y: Any, out: Array) -> None:
+    """YᵀY. Of a mixed tile, the block above the diagonal is left out."""
+    if isinstance(y, np.ndarray):
+        np.matmul(y.T, y, out=out)  # NumPy sees the transpose, and calls syrk.
+    elif isinstance(y, Mixed):
+        c = y.dense.shape[1]
+        _square(y.dense, out[:c, :c])
+        _square(y.sparse, out[c:, c:])
+        out[c:, :c] = y.sparse.T @ y.dense
+    elif out.flags.c_contiguous:
+        (y.T.tocsr() @ y).toarray(out=out)
+    else:
+        out[...] = (y.T.tocsr() @ y).toarray()
 
 
 def _add_outer(matrix: Array, vector: Array, sign: int) -> None:

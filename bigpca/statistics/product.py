@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from bigpca.schema import Array, Schema
-from bigpca.statistics.base import MEMORY_BYTES_PER_SECOND, Footprint, seconds_for
+from bigpca.statistics.base import Footprint
 from bigpca.statistics.centred import Centred, Summary, bridge
 from bigpca.statistics.columns import Columns, Tally, column_squares
+from bigpca.statistics.rates import MEMORY_BYTES_PER_SECOND, seconds_for
 from bigpca.statistics.thin import thin_seconds, times
 from bigpca.statistics.tiles import Tile
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from bigpca.schema import Array
 from bigpca.sources.base import Block
-from bigpca.statistics.tiles import Recipe, Tile, cut_tiles, even_parts
+from bigpca.statistics.cutting import cut_tiles
+from bigpca.statistics.tiles import Recipe, Tile, even_parts
 
 # A product sweeps its whole result once per tile, which only a tall tile pays for.
 _STACK_ROWS = 1024

@@ -12,9 +12,10 @@ from bigpca.schema import Array, Schema
 from bigpca.settings import Settings
 from bigpca.statistics.base import Rows
 from bigpca.statistics.columns import Tally, column_squares
+from bigpca.statistics.dense import DenseCutter
 from bigpca.statistics.scaling import Scaling
 from bigpca.statistics.thin import times
-from bigpca.statistics.tiles import CellError, Cutter, Recipe, Tile, even_parts
+from bigpca.statistics.tiles import CellError, Recipe, Tile, even_parts
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,19 +75,17 @@ class Slabs:
 
     def cut(self, rows: Rows, *, variances: bool) -> Iterator[Slab]:
         """Each slab overwrites the last. Its scaling has variances only if they are needed."""
-        cutter, first = Cutter(self.recipe, writable=True), rows.first
+        cutter, first = DenseCutter(self.recipe, writable=True), rows.first
         for block in rows.blocks:
             c = block.values.shape[0]
             for part in even_parts(c, self.recipe.rows):
                 yield self._slab(cutter, block.values[part].T, first + part.start, variances)
             first += c
 
-    def _slab(self, cutter: Cutter, raw: Array, first: int, variances: bool) -> Slab:
+    def _slab(self, cutter: DenseCutter, raw: Array, first: int, variances: bool) -> Slab:
         cutter.forget()
         try:
-            tile = cutter.dense(
-                raw if isinstance(raw, np.ndarray) else raw.tocsr(), self.weights, 0
-            )
+            tile = cutter.tile(raw if isinstance(raw, np.ndarray) else raw.tocsr(), self.weights, 0)
         except CellError as error:
             raise CellError(error.row, first + (error.column or 0), error.problem) from None
         tally = Tally(tile)

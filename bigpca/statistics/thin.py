@@ -12,7 +12,7 @@ import numpy as np
 
 from bigpca.schema import Array
 from bigpca.statistics import blas
-from bigpca.statistics.base import MEMORY_BYTES_PER_SECOND, seconds_for
+from bigpca.statistics.rates import MEMORY_BYTES_PER_SECOND, seconds_for
 
 _HAVE_SMALL_KERNELS = {"SkylakeX", "Cooperlake", "SapphireRapids"}
 

@@ -1,29 +1,18 @@
-"""Blocks become tiles that are ready to multiply: checked, shifted, masked and free of gaps."""
+"""A tile is some rows that are ready to multiply: checked, shifted, masked and free of gaps."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
-from functools import cache
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from bigpca.schema import Array, Schema
 from bigpca.settings import Missing
-from bigpca.sources.base import Block
+from bigpca.statistics.mixed import Mixed
 from bigpca.statistics.offset import Offset
 
 # Enough to place the shift within a fraction of a deviation of the mean.
-_SAMPLE_ROWS = 32
-
-# Means stay in if they are within one deviation of 0. Sums of 8-bit values and of their squares are
-# exact, so there it is enough if that holds on average, and none is further off than this.
-_MOST_UNSHIFTED_BYTES = 4
-
-# A lookup widens its indices to 8 bytes, so it takes only this many at a time.
-_LOOKUP_ENTRIES = 2**16
-
-_SUM_ROWS = 48
-_ONES = np.ones(_SUM_ROWS, np.float32)
+SAMPLE_ROWS = 32
 
 
 class CellError(Exception):
@@ -55,9 +44,11 @@ class Recipe:
     fill: Array | None = None
     """Shape (d,): what `missing="mean"` puts in gaps. If None, they are 0 and marked."""
     sparse: bool = False
-    """Whether sparse blocks stay sparse, and therefore unshifted."""
+    """Whether sparse blocks may stay sparse, and therefore unshifted."""
     shift: Array | None = None
     """Shape (d,): what to subtract from dense tiles. If None, the first rows decide."""
+    squared: bool = False
+    """Whether a tile is multiplied by itself, and not by a few vectors."""
 
     def serves(self, other: "Recipe | None") -> bool:
         """Whether this recipe's tiles can stand in for the other's, on the same data."""
@@ -72,7 +63,7 @@ class Recipe:
             per_entry += schema.dtype.itemsize + 2
         if schema.density is not None:
             per_entry += schema.dtype.itemsize + schema.density * 12
-        return int(rows * d * per_entry) + 24 * min(rows, _SAMPLE_ROWS) * min(d, 2**14) + 64 * d
+        return int(rows * d * per_entry) + 24 * min(rows, SAMPLE_ROWS) * min(d, 2**14) + 64 * d
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +73,7 @@ class Frame:
     seen: Array
     """Shape (d,), true for the d' features that are held."""
     index: Array | slice
-    """The same, as an index."""
+    """The same, as an index in the order of the tiles' columns."""
     shift: Array
     """Shape (d',). Near the mean, so that products do not cancel."""
     back: Offset | None = None
@@ -101,7 +92,7 @@ class Tile:
     row: int
     frame: Frame
     values: Any
-    """Shape (m, d'), finite. Zero in dropped rows."""
+    """Shape (m, d'), dense, sparse or `Mixed`. Finite, and zero in dropped rows."""
     sums: Array
     """Shape (d',): the weighted column sums of `values`."""
     weights: Array | None = None
@@ -115,38 +106,20 @@ class Tile:
         """`values` times the root of the weights, so that `Y.T @ Y` is the weighted scatter."""
         if self.weights is None:
             return self.values
-        product = self.values * np.sqrt(self.weights).astype(self.values.dtype)[:, None]
-        return product if isinstance(product, np.ndarray) else product.tocsr()
+        return _scaled(self.values, np.sqrt(self.weights).astype(self.values.dtype)[:, None])
 
 
-def cut_tiles(
-    blocks: Iterator[Block], row: int, recipe: Recipe, room: Room | None = None
-) -> Iterator[Tile]:
-    """Cut blocks, whose first row is `row`, into tiles. Those that are given `room` last."""
-    cutter = Cutter(recipe, room)
-    for block in blocks:
-        n = block.values.shape[0]
-        whole = recipe.sparse and _stays_sparse(block.values)
-        parts = even_parts(n, max(n, 1) if whole else recipe.rows)
-        for part in parts:
-            raw = block.values if len(parts) == 1 else block.values[part]
-            weights = None if block.weights is None else checked_weights(block.weights[part], row)
-            tile = (cutter.sparse if whole else cutter.dense)(raw, weights, row)
-            if block.ids:
-                tile = replace(tile, ids={k: v[part].copy() for k, v in block.ids.items()})
-            yield tile
-            row += raw.shape[0]
+def _scaled(values: Any, column: Array) -> Any:
+    if isinstance(values, Mixed):
+        return Mixed(values.dense * column, _scaled(values.sparse, column))
+    product = values * column
+    return product if isinstance(product, np.ndarray) else product.tocsr()
 
 
 def even_parts(n: int, most: int) -> list[slice]:
     """The fewest slices of at most this size that cover n."""
     count = -(-n // most)
     return [slice(i * n // count, (i + 1) * n // count) for i in range(count)]
-
-
-def _stays_sparse(values: Any) -> bool:
-    """Gaps are handled in dense tiles alone."""
-    return not isinstance(values, np.ndarray) and bool(np.isfinite(values.data.sum()))
 
 
 def checked_weights(weights: Array, row: int) -> Array:
@@ -158,179 +131,5 @@ def checked_weights(weights: Array, row: int) -> Array:
     return weights
 
 
-class Cutter:
-    """The buffers and the frame that one run of tiles shares."""
-
-    def __init__(self, recipe: Recipe, room: Room | None = None, *, writable: bool = False) -> None:
-        self._recipe, self._room, self._borrows = recipe, room, not (room or writable)
-        self._buffers: dict[str, Array] = {}
-        self._frame: Frame | None = None
-        self._sparse_frame: Frame | None = None
-
-    def sparse(self, raw: Any, weights: Array | None, row: int) -> Tile:
-        if self._sparse_frame is None:
-            seen = np.ones(raw.shape[1], bool) if self._recipe.seen is None else self._recipe.seen
-            self._sparse_frame = Frame(seen, _index(seen), np.zeros(seen.sum()))
-        frame = self._sparse_frame
-        raw = raw if isinstance(frame.index, slice) else raw[:, frame.index]
-        # A tile that lasts needs a copy anyway. By columns, its products stay in the cache.
-        values = (raw.tocsc() if self._room else raw).astype(self._recipe.dtype, copy=False)
-        return Tile(row, frame, values, _sums(values, weights), weights)
-
-    def dense(self, raw: Any, weights: Array | None, row: int) -> Tile:
-        if not isinstance(raw, np.ndarray):
-            raw = raw.toarray(out=self._buffer("dense", raw.shape, raw.dtype))
-        frame = self._frame_for(raw, weights)
-        picked = raw
-        if not isinstance(frame.index, slice):
-            shape = (len(raw), len(frame.shift))
-            picked = raw.take(frame.index, 1, self._buffer("picked", shape, raw.dtype), "clip")
-        values = self._shifted(picked, frame)
-        tile = Tile(row, frame, values, _sums(values, None), weights)
-        # A NaN or an infinity spoils its column's sum, so clean tiles need no other check.
-        if not np.isfinite(tile.sums).all():
-            tile = self._mended(tile, picked)
-        elif weights is None:
-            return tile
-        return replace(tile, sums=_sums(tile.values, tile.weights))
-
-    def forget(self) -> None:
-        """Choose a new frame for the next tile, which holds other features."""
-        self._frame = None
-
-    def _frame_for(self, raw: Array, weights: Array | None) -> Frame:
-        recipe, frame = self._recipe, self._frame
-        seen = recipe.seen if frame is None else frame.seen
-        masked = frame is None or not isinstance(frame.index, slice)
-        if recipe.seen is None and recipe.maskable and masked and raw.dtype.kind == "f":
-            present = ~np.isnan(np.fmax.reduce(raw, axis=0))
-            if seen is None or (present > seen).any():
-                seen, frame = present if seen is None else seen | present, None
-        if frame is not None:
-            return frame
-        seen = np.ones(raw.shape[1], bool) if seen is None else seen
-        index = _index(seen)
-        exact = np.result_type(raw.dtype, recipe.dtype)
-        if recipe.shift is not None:
-            self._frame = Frame.of(seen, index, recipe.shift[index].astype(exact))
-            return self._frame
-        counted = np.ones(len(raw), bool) if weights is None else weights > 0
-        if recipe.missing == "drop":
-            counted &= ~np.isnan(raw[:, index]).any(axis=1)
-        shift = _shift(raw, index, np.flatnonzero(counted), recipe.dtype)
-        frame = Frame.of(seen, index, shift.astype(exact))
-        # Rows that do not count say nothing about the mean, so the next tile chooses again.
-        self._frame = frame if counted.any() else None
-        return frame
-
-    def _shifted(self, picked: Array, frame: Frame) -> Array:
-        dtype = np.dtype(self._recipe.dtype)
-        usable = picked.dtype == dtype and picked.flags.forc and self._borrows
-        if usable and not frame.back:
-            return picked
-        out = self._room(picked.shape) if self._room else self._values(picked)
-        if picked.dtype.itemsize < dtype.itemsize:
-            picked = _copied(picked, out)
-        if frame.back:
-            frame.back.add(picked, out)
-        elif picked is not out:
-            _copied(picked, out)
-        return out
-
-    def _mended(self, tile: Tile, picked: Array) -> Tile:
-        """Deal with the gaps in a tile as the recipe says."""
-        recipe, frame = self._recipe, tile.frame
-        refused = ~np.isfinite(picked) if recipe.missing == "error" else np.isinf(picked)
-        if refused.any():
-            i, j = np.unravel_index(refused.argmax(), refused.shape)
-            problem = (
-                GAP if np.isnan(picked[i, j]) else "is infinity. Correct it, or remove the row."
-            )
-            raise CellError(tile.row + int(i), int(np.flatnonzero(frame.seen)[j]), problem)
-        gaps, values = np.isnan(picked, out=refused), tile.values
-        if values is picked:
-            values = _copied(picked, self._values(picked))
-        if recipe.missing == "drop":
-            dropped = np.asarray(gaps.any(axis=1))
-            values[dropped] = 0
-            weights = np.where(dropped, 0.0, 1.0 if tile.weights is None else tile.weights)
-            return replace(tile, values=values, weights=weights, dropped=dropped)
-        fill = 0 if recipe.fill is None else recipe.fill[frame.index] - frame.shift
-        np.copyto(values, fill, where=gaps, casting="same_kind")
-        unknown = gaps if recipe.fill is None else None
-        return replace(tile, values=values, gaps=unknown, filled=int(np.count_nonzero(gaps)))
-
-    def _values(self, like: Array) -> Array:
-        """Ordered as `like` is, by rows or by columns, since transposing is slow."""
-        dtype = np.dtype(self._recipe.dtype)
-        if abs(like.strides[0]) < abs(like.strides[1]):
-            return self._buffer("values", like.shape[::-1], dtype).T
-        return self._buffer("values", like.shape, dtype)
-
-    def _buffer(self, name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-        size, held = shape[0] * shape[1], self._buffers.get(name)
-        if held is None or held.size < size or held.dtype != dtype:
-            held = self._buffers[name] = np.empty(size, dtype)
-        return held[:size].reshape(shape)
-
-
-def _copied(values: Array, out: Array) -> Array:
-    if values.dtype != np.float16 or not out.size:
-        np.copyto(out, values, casting="same_kind")
-    elif not out.flags.c_contiguous:
-        _copied(values.T, out.T)
-    else:
-        for part in even_parts(len(out), max(1, _LOOKUP_ENTRIES // out.shape[1])):
-            _halves(out.dtype).take(values[part].view(np.uint16), out=out[part], mode="wrap")
-    return out
-
-
-@cache
-def _halves(dtype: np.dtype[Any]) -> Array:
-    """Every float16, by its bits. Looking them up is quicker than NumPy's cast."""
-    return np.arange(2**16, dtype=np.uint16).view(np.float16).astype(dtype)
-
-
-def _sums(values: Any, weights: Array | None) -> Array:
-    """Weighted column sums in float64. Float32 adds only a few rows at a time, at BLAS's speed."""
-    m, d = values.shape
-    if weights is not None or not isinstance(values, np.ndarray):
-        return np.asarray((np.ones(m) if weights is None else weights) @ values)
-    if values.dtype == np.float64 or m <= _SUM_ROWS:
-        return np.asarray(np.ones(m, values.dtype) @ values, np.float64)
-    if not values.flags.c_contiguous:
-        return np.asarray(values.sum(axis=0), np.float64)  # Pairwise, along contiguous columns.
-    groups = m // _SUM_ROWS
-    partial = _ONES @ values[: groups * _SUM_ROWS].reshape(_SUM_ROWS, groups * d)
-    rest = _ONES[: m % _SUM_ROWS] @ values[groups * _SUM_ROWS :]
-    return np.asarray(np.ones(groups) @ partial.reshape(groups, d) + rest)
-
-
-def _index(seen: Array) -> Array | slice:
+def as_index(seen: Array) -> Array | slice:
     return slice(None) if seen.all() else np.flatnonzero(seen)
-
-
-def _shift(raw: Array, index: Array | slice, rows: Array, dtype: str) -> Array:
-    """A point near the mean of `rows`; zero if that is near enough, which saves a subtraction.
-
-    It is a multiple of a power of two near the deviation, so that whole numbers stay exact, and it
-    is the value itself for a constant column, so that its variance is exactly 0.
-    """
-    if not rows.size:
-        return np.zeros(raw.shape[1])[index]
-    exact = np.result_type(raw.dtype, dtype)
-    sample = raw[rows[:: -(-rows.size // _SAMPLE_ROWS)]][:, index].astype(exact, copy=False)
-    if not (finite := np.isfinite(sample)).all():
-        some = np.nan_to_num(np.fmax.reduce(raw[rows], axis=0)[index], posinf=0, neginf=0)
-        sample = np.where(finite, sample, some)
-    first = sample[0].copy()
-    sample -= first
-    offset = sample.sum(axis=0) / len(sample)
-    sample -= offset
-    mean, spread = first + offset, np.abs(sample, out=sample).sum(axis=0) * (1.25 / len(sample))
-    most = _MOST_UNSHIFTED_BYTES if raw.dtype.itemsize == 1 else 1
-    if (np.abs(mean) <= most * spread).all() and np.abs(mean).sum() <= spread.sum():
-        return np.zeros(len(mean))
-    step = np.ldexp(exact.type(0.5), np.frexp(spread)[1])
-    shift = np.where(spread > 0, np.round(mean / step) * step, mean)
-    return np.asarray(np.nan_to_num(shift, posinf=0, neginf=0), np.float64)

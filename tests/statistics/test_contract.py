@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 
 from bigpca.sources.base import Block
 from bigpca.statistics.base import Rows
+from bigpca.statistics.cutting import cut_tiles
 from bigpca.statistics.factor import Factor
 from bigpca.statistics.moments import Moments
 from bigpca.statistics.product import Product
-from bigpca.statistics.tiles import Recipe, cut_tiles
+from bigpca.statistics.tiles import Recipe
 from tests.oracle import normal
 
 N, D = 60, 7

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from bigpca.sources.base import Block
+from bigpca.statistics.cutting import cut_tiles
 from bigpca.statistics.shelf import Shelf
-from bigpca.statistics.tiles import Recipe, cut_tiles
+from bigpca.statistics.tiles import Recipe
 from tests.oracle import normal
 
 
