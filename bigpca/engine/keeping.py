@@ -23,6 +23,9 @@ _SMALL_BYTES = 32 * 2**20
 # A row's weight, and whether it is dropped.
 _WEIGHT_BYTES = 9
 
+# What is noted of each feature of a slab: its shift, sums and scales.
+_NOTE_BYTES = 96
+
 
 def keeps_whole_rows(schema: Schema) -> bool:
     """Whether kept tiles will do for writing scores.
@@ -38,7 +41,7 @@ def worth_keeping(source: Source, recipe: Recipe, passes: int, across: bool) -> 
     if across:
         if schema.density is not None:
             return 0
-        row = float(row_bytes(schema))
+        row = row_bytes(schema) + _NOTE_BYTES * schema.features.size / (schema.n_rows or 1)
     elif recipe.sparse and source.lazy:
         return 0  # Its density, and so its size, is only a guess.
     else:

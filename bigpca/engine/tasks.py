@@ -78,7 +78,7 @@ def _fold(
                 tick(block.values.shape[0])
 
     if isinstance(shelf, Pile):
-        rows = Rows(first_row, shelf.blocks(blocks()))
+        rows = Rows(first_row, shelf.blocks(blocks()), notes=shelf.notes)
     else:
         rows = Rows(first_row, blocks(), shelf)
     # Overflow and NaN are found in the results, and reported with their place.

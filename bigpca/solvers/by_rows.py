@@ -22,6 +22,9 @@ _BLUR = 2
 # What each pass spends anew on an entry: to mask or clear it, to mend gaps, to make it dense.
 _MASK_SECONDS, _GAP_SECONDS, _SPARSE_SECONDS = 6e-10, 3e-9, 1.5e-8
 
+# What it saves on an entry of a kept slab, whose sums are known.
+_NOTED_SECONDS = 5e-10
+
 
 @dataclass(frozen=True)
 class ByRows:
@@ -42,7 +45,8 @@ class ByRows:
         memory = max(memory, min(last.memory + pace.kept, problem.engine.resources.memory))
         once, seconds = pace.once, pace.once.seconds + last.plan.seconds
         once = Cost(once.passes + 1, max(once.memory, memory), seconds, once.copies, scores=True)
-        tidying = problem.n * problem.d * self._entry_seconds() / last.plan.threads
+        entry = self._entry_seconds() - _NOTED_SECONDS * bool(pace.kept)
+        tidying = problem.n * problem.d * entry / last.plan.threads
         return Pace(once, pace.seconds + tidying, pace.kept)
 
     def _entry_seconds(self) -> float:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from bigpca.schema import Schema
 from bigpca.sources.base import Block
@@ -32,6 +32,8 @@ class Rows:
     first: int
     blocks: Iterator[Block]
     shelf: Shelf | None = None
+    notes: dict[int, Any] | None = None
+    """If the blocks are kept: what a statistic found out about them, by row, for the next pass."""
 
     def tiles(self, recipe: Recipe) -> Iterator[Tile]:
         cut = cut_tiles if self.shelf is None else self.shelf.tiles

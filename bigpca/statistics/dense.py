@@ -42,10 +42,7 @@ class DenseCutter:
         if not isinstance(raw, np.ndarray):
             raw = raw.toarray(out=self._buffer("dense", raw.shape, raw.dtype))
         frame = self._frame_for(raw, weights)
-        picked = raw
-        if not isinstance(frame.index, slice):
-            shape = (len(raw), len(frame.shift))
-            picked = raw.take(frame.index, 1, self._buffer("picked", shape, raw.dtype), "clip")
+        picked = self._picked(raw, frame)
         values = self._shifted(picked, frame)
         tile = Tile(row, frame, values, column_sums(values, None), weights)
         # A NaN or an infinity spoils its column's sum, so clean tiles need no other check.
@@ -54,6 +51,10 @@ class DenseCutter:
         elif weights is None:
             return tile
         return replace(tile, sums=column_sums(tile.values, tile.weights))
+
+    def again(self, raw: Array, frame: Frame) -> Array:
+        """The values of a tile that was made before, and had no gaps."""
+        return self._shifted(self._picked(raw, frame), frame)
 
     def forget(self) -> None:
         """Choose a new frame for the next tile, which holds other features."""
@@ -83,6 +84,12 @@ class DenseCutter:
         # Rows that do not count say nothing about the mean, so the next tile chooses again.
         self._frame = frame if counted.any() else None
         return frame
+
+    def _picked(self, raw: Array, frame: Frame) -> Array:
+        if isinstance(frame.index, slice):
+            return raw
+        out = self._buffer("picked", (len(raw), len(frame.shift)), raw.dtype)
+        return raw.take(frame.index, 1, out, "clip")
 
     def _shifted(self, picked: Array, frame: Frame) -> Array:
         dtype = np.dtype(self._recipe.dtype)

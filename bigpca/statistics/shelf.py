@@ -75,6 +75,7 @@ class Pile:
     def __init__(self, step: int, dtype: np.dtype[Any], entries: int) -> None:
         self.rows, self._step, self._space = 0, step, np.empty(entries, dtype)
         self._blocks: list[Block] = []
+        self.notes: dict[int, Any] = {}
 
     def blocks(self, blocks: Iterator[Block]) -> Iterator[Block]:
         """The first pass reads `blocks`."""
@@ -84,7 +85,7 @@ class Pile:
         return (self._added(v[part]) for v in read for part in even_parts(len(v), self._step))
 
     def clear(self) -> None:
-        self._space, self._blocks = np.empty(0), []
+        self._space, self._blocks, self.notes = np.empty(0), [], {}
 
     def _added(self, part: Array) -> Block:
         (m, d), strides = part.shape, part.strides

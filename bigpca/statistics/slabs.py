@@ -4,7 +4,8 @@ A slab holds every row of its features, so it is centred, scaled and masked on t
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,6 +34,9 @@ class Slab:
     def factor(self) -> Array:
         return self.scaling.factor[self.tile.frame.index]
 
+    def holding(self, values: Array | None) -> "Slab":
+        return replace(self, tile=replace(self.tile, values=values))
+
     def formed(self) -> Array:
         """A itself, which overwrites Y."""
         a: Array = self.tile.values
@@ -52,6 +56,14 @@ class Slab:
         """S and c, for which A V is √W (S − c)."""
         right = (right * self.factor[:, None]).astype(self.tile.values.dtype)
         return times(self.tile.values, right), self.centre @ right
+
+
+class _Note(NamedTuple):
+    """A slab without its values, and what else it depends on."""
+
+    slab: Slab
+    terms: tuple[Any, ...]
+    weights: Array | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,8 +91,25 @@ class Slabs:
         for block in rows.blocks:
             c = block.values.shape[0]
             for part in even_parts(c, self.recipe.rows):
-                yield self._slab(cutter, block.values[part].T, first + part.start, variances)
+                raw, start = block.values[part].T, first + part.start
+                if rows.notes is None:
+                    yield self._slab(cutter, raw, start, variances)
+                else:
+                    yield self._noted(rows.notes, cutter, raw, start, variances)
             first += c
+
+    def _noted(
+        self, notes: dict[int, Any], cutter: DenseCutter, raw: Array, first: int, variances: bool
+    ) -> Slab:
+        """A slab of kept data. If it has no gaps, its sums and scales are found only once."""
+        terms = raw.shape, self.recipe.dtype, variances or self.settings.standardize
+        note: _Note | None = notes.get(first)
+        if note and note.terms == terms and note.weights is self.weights:
+            return note.slab.holding(cutter.again(raw, note.slab.tile.frame))
+        slab = self._slab(cutter, raw, first, variances)
+        if slab.tile.gaps is None and slab.tile.dropped is None:
+            notes[first] = _Note(slab.holding(None), terms, self.weights)
+        return slab
 
     def _slab(self, cutter: DenseCutter, raw: Array, first: int, variances: bool) -> Slab:
         cutter.forget()
@@ -92,7 +121,9 @@ class Slabs:
         tally.add(tile)
         offset, squares = tally.offset, np.zeros(len(tile.sums))
         if variances or self.settings.standardize:
-            exact = np.float64 if self.settings.standardize else None
+            # A scale needs more than float32, in which only the squares of bytes are exact.
+            are_bytes = raw.dtype.itemsize == 1 and tile.weights is None
+            exact = np.float64 if self.settings.standardize and not are_bytes else None
             squares = column_squares(tile.weighted(), exact)
         weights = self.feature_weights
         weights = weights if weights is None else weights[first : first + raw.shape[1]]

@@ -9,6 +9,7 @@ import zarr
 
 from bigpca.model.fitting import fit
 from bigpca.settings import Settings
+from bigpca.solvers import wide
 from bigpca.solvers.auto import choose
 from bigpca.solvers.base import Problem
 from bigpca.sources.chunked.slabs import SlabSource
@@ -85,3 +86,25 @@ def test_weak_components_of_gram_hold_nothing_of_a_huge_mean():
     scores, expected = (abs(x @ v.T) for v in (model.components, truth(x, False).vectors[:4]))
     spread = np.sqrt((expected**2).mean(axis=0))
     np.testing.assert_allclose(scores / spread, expected / spread, atol=1e-5)
+
+
+@pytest.mark.parametrize("missing", ["drop", "mean"])
+@pytest.mark.parametrize("settings", [{}, {"standardize": True}, {"center": False}])
+def test_kept_slabs_with_masks_and_gaps(tmp_path, monkeypatch, iterate_by, missing, settings):
+    iterate_by("rows")
+    monkeypatch.setattr(wide, "_THIN_SLAB_BYTES", 1)
+    x = decaying(60, 20, 1.0) @ normal(20, 900, 1) + 50
+    x[:, 100:130] = x[7, 800] = np.nan
+    zarr.create_array(tmp_path / "x.zarr", data=x, chunks=(60, 100))
+    model = fitted(tmp_path / "x.zarr", 3, svd_solver="randomized", missing=missing, **settings)
+    x[7, 800] = np.nanmean(x[:, 800])
+    x = np.delete(x, np.s_[100:130], axis=1)
+    assert_right(model, truth(np.delete(x, 7, axis=0) if missing == "drop" else x, **settings))
+
+
+def test_standardized_bytes(iterate_by):
+    iterate_by("rows")
+    x = (decaying(700, 10, 1.0) @ normal(10, 1500, 1) * 30 + 128).clip(0, 255).astype("u1")
+    model = fitted(x, 3, svd_solver="randomized", standardize=True)
+    np.testing.assert_allclose(model.scaling.scale, x.std(axis=0, ddof=1), 1e-7)
+    assert_right(model, truth(x, standardize=True))
