@@ -20,6 +20,9 @@ _SCHEDULER_TASKS_PER_SECOND = 300
 # Shorter tasks lose more to scheduling than they gain from another thread.
 _SHORTEST_TASK_SECONDS = 0.01
 
+# A short pass in this process goes round the scheduler. Its tasks only take turns to run Python.
+_TURN_SECONDS = 1e-3
+
 # A task works at least this many times as long as it takes to start and to merge its value.
 _WORK_PER_MERGE = 20
 
@@ -84,6 +87,8 @@ def plan_pass(
     overhead = layout.start_seconds + _VALUE_SWEEPS * value / MEMORY_BYTES_PER_SECOND
     shortest = max(_SHORTEST_TASK_SECONDS, _WORK_PER_MERGE * overhead)
     worthwhile = min(units, max(1, int(seconds / _SHORTEST_TASK_SECONDS)))
+    if not (lazy or resources.workers):
+        worthwhile = max(worthwhile, min(units, int((seconds / (_TURN_SECONDS + overhead)) ** 0.5)))
     fixed = resources.baseline + layout.library_bytes + (0 if resources.workers else held)
     task = layout.read_bytes + footprint.work_bytes + value + _THREAD_BYTES
     if lazy:

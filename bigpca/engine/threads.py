@@ -8,12 +8,12 @@ from contextlib import contextmanager
 
 from bigpca.engine.plan import Plan
 from bigpca.engine.resources import Resources
-from bigpca.engine.tasks import Part, Task, Tick, constant, tree
+from bigpca.engine.tasks import Part, Task, Tick, constant, merge_parts, merged, tree
 from bigpca.statistics import blas
 from bigpca.statistics.base import Statistic, V
 
-# A shorter pass gains nothing from other threads, the pool's or BLAS's.
-_SHORT_PASS_SECONDS = 0.01
+# A shorter pass gains nothing from BLAS's threads, and would spend a tenth of its time in Dask.
+_SHORT_PASS_SECONDS = 0.02
 
 _spare = threading.local()
 
@@ -60,8 +60,11 @@ class Threads:
         with blas.threads(1 if short else share), _pool(plan.threads) as pool:
             try:
                 for tasks in waves:
-                    if short and len(tasks) == 1 and not tasks[0].needs:
-                        yield tasks[0].bound(tick)(statistic)
+                    if short and not any(task.needs for task in tasks):
+                        first, *rest = (task.bound(tick_or_stop) for task in tasks)
+                        others = [pool.submit(call, statistic) for call in rest]
+                        parts = [first(statistic), *(other.result() for other in others)]
+                        yield merged(parts, plan.fan_in, lambda some: merge_parts(statistic, *some))
                     else:
                         root, _ = tree(constant(statistic), tasks, plan.fan_in, tick_or_stop)
                         yield root.compute(scheduler="threads", pool=pool, optimize_graph=False)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, Protocol, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
 
 from bigpca.engine.engine import Engine
 from bigpca.engine.plan import blas_gain, likely_rows
@@ -53,15 +53,22 @@ class Problem:
         guess = _GUESSED_COMPONENTS if isinstance(self.settings.n_components, float) else self.d
         return max(1, min(self.count or guess, self.n, self.d))
 
-    def recipe(self, dtype: str, rows: int, *, sparse: bool = False) -> Recipe:
+    def recipe(self, dtype: str, rows: int, **options: Any) -> Recipe:
         missing = self.settings.missing
         maskable = self.schema.maskable or missing != "error"
-        return Recipe(dtype, rows, missing, maskable, sparse=sparse)
+        return Recipe(dtype, rows, missing, maskable, **options)
 
-    def cheapest(self, make: Callable[[Recipe], C], dtype: str, rows: int, sparse: bool) -> C:
+    def cheapest(
+        self,
+        make: Callable[[Recipe], C],
+        dtype: str,
+        rows: int,
+        sparse: bool,
+        squared: bool = False,
+    ) -> C:
         """The statistic on dense tiles or, if `sparse` allows it and it is cheaper, sparse ones."""
         forms = (False, True) if sparse and self.schema.density is not None else (False,)
-        choices = [make(self.recipe(dtype, rows, sparse=form)) for form in forms]
+        choices = [make(self.recipe(dtype, rows, sparse=form, squared=squared)) for form in forms]
         return min(choices, key=self._seconds) if len(choices) > 1 else choices[0]
 
     def _seconds(self, statistic: Centred) -> float:

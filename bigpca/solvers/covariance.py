@@ -1,13 +1,10 @@
 """One pass for the covariance matrix, then its eigendecomposition."""
 
-from dataclasses import replace
-
 from bigpca.solvers.base import Arithmetic, Cost, Problem
 from bigpca.solvers.dense import eigh_bytes, eigh_seconds
 from bigpca.solvers.spectrum import Spectrum, State
 from bigpca.solvers.state import decompose
 from bigpca.statistics.moments import Moments, scatter_rows
-from bigpca.statistics.tiles import Recipe
 
 
 class Covariance:
@@ -33,7 +30,4 @@ class Covariance:
 
 
 def moments(problem: Problem, dtype: str, *, sparse: bool = True) -> Moments:
-    def make(recipe: Recipe) -> Moments:
-        return Moments(replace(recipe, squared=True))
-
-    return problem.cheapest(make, dtype, scatter_rows(problem.d, dtype), sparse)
+    return problem.cheapest(Moments, dtype, scatter_rows(problem.d, dtype), sparse, squared=True)

@@ -135,7 +135,7 @@ class Tally:
     @property
     def counts(self) -> Array:
         counts = self.weight - self.gap_weights
-        return np.where(counts > 1e-12 * self.weight, counts, 0)
+        return np.where(counts > 1e-12 * self.weight, counts, 0) if self._filled else counts
 
     @property
     def offset(self) -> Array:

@@ -19,9 +19,9 @@ from bigpca.statistics.tiles import (
     even_parts,
 )
 
-# Means stay in if they are within one deviation of 0. Sums of 8-bit values and of their squares are
-# exact, so there it is enough if that holds on average, and none is further off than this.
-_MOST_UNSHIFTED_BYTES = 4
+# Means stay in if they are within one deviation of 0. Sums in float64 have digits to spare, and
+# those of bytes are exact. There it is enough if that holds on average, and none is beyond this.
+_MOST_UNSHIFTED = 4
 
 # A lookup widens its indices to 8 bytes, so it takes only this many at a time.
 _LOOKUP_ENTRIES = 2**16
@@ -192,9 +192,9 @@ def _shift(raw: Array, index: Array | slice, rows: Array, dtype: str) -> Array:
     offset = sample.sum(axis=0) / len(sample)
     sample -= offset
     mean, spread = first + offset, np.abs(sample, out=sample).sum(axis=0) * (1.25 / len(sample))
-    most = _MOST_UNSHIFTED_BYTES if raw.dtype.itemsize == 1 else 1
+    most = _MOST_UNSHIFTED if raw.dtype.itemsize == 1 or dtype == "float64" else 1
     if (np.abs(mean) <= most * spread).all() and np.abs(mean).sum() <= spread.sum():
         return np.zeros(len(mean))
     step = np.ldexp(exact.type(0.5), np.frexp(spread)[1])
-    shift = np.where(spread > 0, np.round(mean / step) * step, mean)
-    return np.asarray(np.nan_to_num(shift, posinf=0, neginf=0), np.float64)
+    shift = np.where(spread > 0, np.rint(mean / step) * step, mean)
+    return np.where(np.isfinite(shift), shift, 0).astype(np.float64)
