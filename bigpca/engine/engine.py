@@ -218,7 +218,7 @@ class Engine:
         self._progress.start(label, source.schema.n_rows, row_bytes(source.schema))
         try:
             self._progress.advance(source.first_row(done))
-            waves = self._waves(source, cuts, plan.wave, ids)
+            waves = self._waves(source, cuts, plan, ids)
             with closing(
                 self._scheduler.run(statistic, waves, plan, self._progress.advance)
             ) as parts:
@@ -236,15 +236,17 @@ class Engine:
                 self.source = counted(source, total.rows)
         return cast(V, total.value)
 
-    def _waves(self, source: Source, cuts: list[int], wave: int, ids: bool) -> Iterator[list[Task]]:
+    def _waves(
+        self, source: Source, cuts: list[int], plan: Plan, ids: bool
+    ) -> Iterator[list[Task]]:
         def task(start: int, stop: int) -> Task:
             shelf = self._kept.shelf(source, start, stop) if self._kept else None
             needs = [] if shelf and shelf.rows else source.needs(start, stop)
             run = source.run(start, stop, keeps_whole_rows(source.schema) if shelf else ids)
-            return Task(run, source.first_row(start), needs, shelf)
+            return Task(run, source.first_row(start), needs, shelf, plan.helpers)
 
-        for first in range(0, len(cuts) - 1, wave):
-            edges = cuts[first : first + wave + 1]
+        for first in range(0, len(cuts) - 1, plan.wave):
+            edges = cuts[first : first + plan.wave + 1]
             yield list(map(task, edges, edges[1:]))
 
 

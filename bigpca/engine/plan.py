@@ -55,6 +55,8 @@ class Plan:
     reading: float
     """The part of `seconds` that kept data would save."""
     read_threads: int = 0
+    helpers: int = 0
+    """Idle threads that help each task to decode."""
 
     def cut(self, run: int) -> int:
         return min(run * -(-self.bands // self.align) // self.runs * self.align, self.bands)
@@ -112,11 +114,22 @@ def plan_pass(
             if memory <= resources.memory:
                 fan_in = 2 if value > 2**20 else 8
                 share = math.ceil(runs / slots) / runs
-                helped = 1 if resources.workers else blas_gain(resources.threads // threads)
-                cuts = layout.n_bands, runs, align, wave
-                times = share * (reading + arithmetic / helped), share * reading
-                return Plan(*cuts, threads, fan_in, memory, *times, layout.read_threads)
+                helpers, more = _helpers(layout, resources, threads, resources.memory - memory)
+                # BLAS's threads spin when idle, so they and the helpers cannot share a core.
+                spare = 1 if resources.workers else resources.threads // threads - helpers
+                cuts, reading = (layout.n_bands, runs, align, wave), reading / (1 + helpers)
+                times = share * (reading + arithmetic / blas_gain(spare)), share * reading
+                return Plan(
+                    *cuts, threads, fan_in, memory + more, *times, layout.read_threads, helpers
+                )
     raise over_budget(memory, resources)
+
+
+def _helpers(layout: Layout, resources: Resources, tasks: int, room: int) -> tuple[int, int]:
+    """How many idle threads each task gets within this much memory, and what they all hold."""
+    most, size = layout.helpers
+    count = min(most, resources.threads // tasks - 1, room // max(tasks * size, 1))
+    return (0, 0) if resources.workers else (count, count * tasks * size)
 
 
 def _lazy_runs(schema: Schema, layout: Layout, units: int) -> int:

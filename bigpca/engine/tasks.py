@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Generator, Iterator, Sequence
+from contextvars import copy_context
 from dataclasses import dataclass, field
 from functools import partial, reduce
 from typing import Any, Generic, Protocol
@@ -13,7 +14,7 @@ from bigpca.engine.plan import Plan
 from bigpca.engine.resources import Resources
 from bigpca.errors import DataError
 from bigpca.schema import Features
-from bigpca.sources.base import Block, Run
+from bigpca.sources.base import Block, Run, helping
 from bigpca.statistics.base import Rows, Statistic, V
 from bigpca.statistics.shelf import Pile, Shelf
 from bigpca.statistics.tiles import CellError
@@ -40,10 +41,11 @@ class Task:
     first_row: int
     needs: list[Any] = field(default_factory=list)
     shelf: Shelf | Pile | None = None
+    helpers: int = 0
 
     def bound(self, tick: Tick | None = None) -> Callable[..., Part[Any]]:
         """A function of the statistic and the values of `needs`."""
-        return partial(_fold, self.run, self.first_row, self.shelf, tick)
+        return partial(_fold, self.run, self.first_row, self.shelf, self.helpers, tick)
 
 
 class Scheduler(Protocol):
@@ -61,6 +63,7 @@ def _fold(
     run: Run,
     first_row: int,
     shelf: Shelf | Pile | None,
+    helpers: int,
     tick: Tick | None,
     statistic: Statistic[V],
     *needs: Any,
@@ -83,7 +86,9 @@ def _fold(
         rows = Rows(first_row, blocks(), shelf)
     # Overflow and NaN are found in the results, and reported with their place.
     with np.errstate(all="ignore"):
-        value = statistic.of(rows)
+        context = copy_context()
+        context.run(helping.set, helpers)
+        value = context.run(statistic.of, rows)
     if tick and shelf and not count:
         tick(shelf.rows)
     return Part(value, (count,), None if last is None else row_checksum(last))

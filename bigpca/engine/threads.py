@@ -55,7 +55,7 @@ class Threads:
                 raise CancelledError
             tick(rows)
 
-        share = max(1, self.resources.threads // plan.threads - plan.read_threads)
+        share = max(1, self.resources.threads // plan.threads - plan.read_threads - plan.helpers)
         short = plan.seconds < _SHORT_PASS_SECONDS
         with blas.threads(1 if short else share), _pool(plan.threads) as pool:
             try:

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
+from itertools import product
 
 from bigpca.errors import BudgetError
 from bigpca.solvers.base import Arithmetic, Cost, Problem
@@ -16,6 +18,9 @@ _WIDENINGS = (1, 2, 3, 4)
 
 # Beyond this many blocks, orthogonalising costs more than the passes that it saves.
 _MOST_BLOCKS = 12
+
+# The fewest blocks whose restarts cost little, and how many times the passes they then take.
+_LEAN_BLOCKS, _LEAN_PASSES = 4, 1.2
 
 # The share of the budget that the basis and its image may take.
 _BASIS_SHARE = 0.25
@@ -38,10 +43,10 @@ class Krylov:
 def _quickest(problem: Problem, dtype: str) -> tuple[Cost, Iteration]:
     """Of the iterations that fit. One that needs no temporary copy of the data comes first."""
     options, refusals = [], []
-    for side in _sides(problem, dtype):
+    for side, series in product(_sides(problem, dtype), (_iterations, _lean)):
         try:
             before = math.inf
-            for iteration in _iterations(problem, side):
+            for iteration in series(problem, side):
                 if (cost := iteration.cost()).seconds >= before:
                     break
                 options.append((cost, iteration))
@@ -69,6 +74,13 @@ def _iterations(problem: Problem, side: Side) -> Iterator[Iteration]:
         if widening > 1 and blocks < passes:
             return
         yield Iteration(problem, side, widening, max(3, min(blocks, _MOST_BLOCKS)), passes)
+
+
+def _lean(problem: Problem, side: Side) -> Iterator[Iteration]:
+    """Under a tight budget, a small basis may leave room for more threads."""
+    usual = next(_iterations(problem, side))
+    if _LEAN_BLOCKS < usual.blocks < _MOST_BLOCKS:
+        yield replace(usual, blocks=_LEAN_BLOCKS, passes=usual.passes * _LEAN_PASSES)
 
 
 def _likely_passes(k: int, b: int, tol: float) -> float:

@@ -1,6 +1,7 @@
 """The contract between a format and the engine."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -22,6 +23,9 @@ TEXT_BYTES = 100
 
 # Typical of an object store.
 _ROUND_TRIP_SECONDS = 0.03
+
+helping: ContextVar[int] = ContextVar("helping", default=0)
+"""How many of its layout's helpers the run on this thread may use."""
 
 
 def row_bytes(schema: Schema) -> int:
@@ -83,6 +87,8 @@ class Layout:
     """The wait at the start of each run, which reading ahead cannot hide."""
     read_threads: int = 0
     """Threads that a run keeps busy beside its own."""
+    helpers: tuple[int, int] = 0, 0
+    """How many idle threads could help to decode a band, and the bytes that each would hold."""
 
     @classmethod
     def regular(cls, n_rows: int, band_rows: int, read_bytes: int, **rest: Any) -> "Layout":

@@ -4,6 +4,7 @@ import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
+import dask
 import numcodecs
 import numpy as np
 import pytest
@@ -24,7 +25,9 @@ from bigpca.errors import BigPCAError, DataError
 from bigpca.sources.chunked import zarr_chunks
 from bigpca.sources.chunked.zarr_chunks import ChunkReader
 from bigpca.sources.chunked.zarr_codecs import PlainCodec
+from bigpca.statistics.base import Footprint
 from bigpca.storage.location import Location
+from tests.oracle import assert_right, engine_of, fitted, truth
 from tests.sources.catalog import opened, read
 
 pytestmark = pytest.mark.filterwarnings("ignore:Combining a `sharding_indexed`")
@@ -251,13 +254,28 @@ def test_a_denied_chunk_is_not_an_absent_one(tmp_path, web):
     assert not read(source).values[200:300].any()
 
 
-def test_whole_column_chunks_are_decoded_side_by_side(tmp_path, monkeypatch):
-    monkeypatch.setattr(zarr_chunks, "_CREW_BYTES", 1)
-    x = np.tile(X, 5)
-    array = zarr.create_array(tmp_path, data=x, chunks=(len(x), 2))
-    reader = ChunkReader.open(array, Location.of(tmp_path), "x", "error")
-    assert reader.crew(x.shape) == 3
-    np.testing.assert_array_equal(reader.read_all(), x)
-    (tmp_path / "c/0/11").unlink()
-    with pytest.raises(DataError, match="c/0/11 is absent"):
-        reader.read_all()
+@pytest.mark.parametrize("threads", [1, 3])
+def test_idle_threads_share_the_decoding_of_a_band(tmp_path, monkeypatch, threads):
+    monkeypatch.setattr(zarr_chunks, "_SHARE_BYTES", 1)
+    x, decoders, decode = np.tile(X, 5), set(), zarr_chunks._Scan._decode
+    zarr.create_array(tmp_path, data=x, chunks=(len(x), 2))
+
+    def watched(scan, *arguments):
+        decoders.add(scan)
+        return decode(scan, *arguments)
+
+    monkeypatch.setattr(zarr_chunks._Scan, "_decode", watched)
+    with dask.config.set(num_workers=threads):
+        assert_right(fitted(tmp_path, 3), truth(x))
+        assert len(decoders) == threads
+        (tmp_path / "c/0/11").unlink()
+        with pytest.raises(DataError, match="c/0/11 is absent"):
+            fitted(tmp_path, 3)
+
+
+def test_helpers_stay_within_the_budget(tmp_path):
+    zarr.create_array(tmp_path, shape=(2000, 20_000), chunks=(2000, 1000), dtype="f4")
+    with dask.config.set(num_workers=4):
+        plans = [engine_of(tmp_path, m).route(Footprint(0, 0, 0)).plan for m in ("1GB", "210MB")]
+    assert [plan.helpers for plan in plans] == [3, 1]
+    assert plans[1].memory <= 210e6

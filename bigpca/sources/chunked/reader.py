@@ -59,6 +59,10 @@ class Reader:
         """The most memory that a scan of regions of this shape holds, its result included."""
         return math.prod(shape) * self.dtype.itemsize
 
+    def helpers(self, shape: Shape) -> tuple[int, int]:
+        """`Layout.helpers`, for a scan of regions of this shape."""
+        return 0, 0
+
     def scan(self, regions: Iterable[Region]) -> Iterator[Array]:
         """The values in each region. Each result may overwrite the one before."""
         raise NotImplementedError

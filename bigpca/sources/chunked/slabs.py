@@ -109,7 +109,8 @@ class SlabSource(Source):
             max(block_rows(row_bytes), self.least_rows),
         )
         step = self._bands.step
-        held = reader.held_bytes(extent(self._stored(tuple(slice(0, size) for size in step))))
+        shape = extent(self._stored(tuple(slice(0, size) for size in step)))
+        held = reader.held_bytes(shape)
         stored = tuple(range(len(reader.shape)))
         if stored not in (self.row_axes + self.feature_axes, self.feature_axes + self.row_axes):
             held += 2 * math.prod(step) * row_bytes  # Reordered copies: this block and the last.
@@ -121,6 +122,7 @@ class SlabSource(Source):
             read_rate=reader.rate,
             library_bytes=libraries,
             start_seconds=start_seconds(self.files),
+            helpers=reader.helpers(shape),
         )
 
     def _stored(self, rows: Region) -> Region:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from itertools import product, tee
+from itertools import pairwise, product, tee
 from operator import call
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ from zarr.storage import StorePath
 from bigpca.errors import BigPCAError, DataError
 from bigpca.schema import Array
 from bigpca.sources.ahead import prefetch
+from bigpca.sources.base import helping
 from bigpca.sources.chunked import zarr_bytes, zarr_codecs
 from bigpca.sources.chunked.reader import Buffer, Reader, Region, Shape, extent, native
 from bigpca.sources.chunked.zarr_codecs import Codec, PlainCodec, ShardIndex, ZarrCodec, check_size
@@ -31,9 +32,8 @@ _URL_RATE = 1e8
 # Shards that one band crosses, as a rule. Beyond this an index is only read again.
 _KEPT_INDEXES = 16
 
-# The most threads that decode one region, and the least that each should have to do.
-_CREW = 4
-_CREW_BYTES = 16 * 2**20
+# The least that each thread should decode, where several share a region.
+_SHARE_BYTES = 8 * 2**20
 
 
 class _Piece(NamedTuple):
@@ -119,21 +119,24 @@ class ChunkReader(Reader):
         padded = extent(self._padded(tuple(slice(0, size) for size in shape)))
         held = math.prod(padded) * self.dtype.itemsize
         held += _KEPT_INDEXES * self.index.size if self.index else 0
-        in_place = self.codec.in_order and shape[1:] == self.shape[1:] == self.chunks[1:]
-        spare = 0 if in_place else self.chunk_bytes
         if self.seeks:
-            return held + spare * min(shape[0], self.chunks[0]) // self.chunks[0]
+            return held + self._spare_bytes(shape) * min(shape[0], self.chunks[0]) // self.chunks[0]
+        return held + self._decoding_bytes(shape)
+
+    def helpers(self, shape: Shape) -> tuple[int, int]:
+        if self.depth or self.seeks:
+            return 0, 0
+        shares = math.prod(shape) * self.dtype.itemsize // max(2 * self.chunk_bytes, _SHARE_BYTES)
+        return max(0, shares - 1), self._decoding_bytes(shape)
+
+    def _spare_bytes(self, shape: Shape) -> int:
+        in_place = self.codec.in_order and shape[1:] == self.shape[1:] == self.chunks[1:]
+        return 0 if in_place else self.chunk_bytes
+
+    def _decoding_bytes(self, shape: Shape) -> int:
         # Noise grows a little when compressed, and a response is copied once as it is joined.
         stored = (self.chunk_bytes * 65 // 64 + 1024) * (1 + 2 * self.depth)
-        return held + self.crew(shape) * (spare + stored + self.codec.copies * self.chunk_bytes)
-
-    def crew(self, shape: Shape) -> int:
-        """The threads that decode a region. The whole array is one task, with cores to spare."""
-        whole = all(asked >= size for asked, size in zip(shape, self.shape, strict=True))
-        size = math.prod(shape) * self.dtype.itemsize
-        if not whole or self.depth or self.seeks:
-            return 1
-        return max(1, min(_CREW, size // max(4 * self.chunk_bytes, _CREW_BYTES)))
+        return self._spare_bytes(shape) + stored + self.codec.copies * self.chunk_bytes
 
     def read(self, region: Region, out: Array | None = None) -> Array:
         """The values in a region (slices with a step of 1), in `out` if that is given."""
@@ -145,7 +148,8 @@ class ChunkReader(Reader):
     def scan(self, regions: Iterable[Region]) -> Iterator[Array]:
         buffer = Buffer()
         regions, asked = tee(regions)
-        filled = _Scan(self).fill(map(self._padded, regions), partial(buffer.array, self.dtype))
+        scan = _Scan(self, helping.get())
+        filled = scan.fill(map(self._padded, regions), partial(buffer.array, self.dtype))
         for values, region in zip(filled, asked, strict=True):
             yield values[: extent(region)[0]]
 
@@ -175,8 +179,9 @@ def _overlaps(part: slice, size: int) -> Iterator[tuple[int, slice, slice]]:
 class _Scan:
     """The buffers and shard indexes of one run."""
 
-    def __init__(self, reader: ChunkReader) -> None:
+    def __init__(self, reader: ChunkReader, helpers: int = 0) -> None:
         self._reader, self._spare, self._store_seen = reader, Buffer(), False
+        self._helpers = [_Scan(reader) for _ in range(helpers)]
         self._fetch: zarr_bytes.Fetch
         if isinstance(reader.folder, StorePath):
             self._fetch = partial(zarr_bytes.from_store, reader.folder)
@@ -197,13 +202,13 @@ class _Scan:
             fetched = prefetch(self._stored, chunks, reader.depth)
         for region in regions:
             out = space(extent(region))
-            if (crew := reader.crew(out.shape)) == 1:
+            if not self._helpers or not (helpers := self._helpers[: reader.helpers(out.shape)[0]]):
                 self._put(out, reader.pieces(region), fetched)
             else:
-                pieces = list(reader.pieces(region))
-                step = -(-len(pieces) // crew)
-                shares = (pieces[i : i + step] for i in range(0, len(pieces), step))
-                for_each(call, (partial(_Scan(reader)._put, out, s, None) for s in shares), crew)
+                pieces, crew = list(reader.pieces(region)), [self, *helpers]
+                cuts = pairwise(len(pieces) * i // len(crew) for i in range(len(crew) + 1))
+                shares = zip(crew, (pieces[start:stop] for start, stop in cuts), strict=True)
+                for_each(call, (partial(s._put, out, its, None) for s, its in shares), len(crew))
             yield out
 
     def _put(

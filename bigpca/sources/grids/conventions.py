@@ -68,6 +68,9 @@ class Decoded(Reader):
         copies = _UNPACKING_COPIES * math.prod(shape) * self.dtype.itemsize
         return self.stored.held_bytes(shape + self.stored.shape[len(shape) :]) + copies
 
+    def helpers(self, shape: Shape) -> tuple[int, int]:
+        return self.stored.helpers(shape + self.stored.shape[len(shape) :])
+
     def scan(self, regions: Iterable[Region]) -> Iterator[Array]:
         letters = tuple(slice(0, size) for size in self.stored.shape[len(self.shape) :])
         return map(self.decode, self.stored.scan(region + letters for region in regions))
