@@ -51,6 +51,7 @@ class Engine:
         self._progress, self._journal = progress or Progress(), journal
         self._kept: Kept | None = None
         self._copies: dict[bool, Source] = {}
+        self._transposed: tuple[Source, Source | None] | None = None
         self._scratch: Scratch | None = None
 
     @property
@@ -61,7 +62,9 @@ class Engine:
         """What a pass would cost while the driver holds `held` bytes. Reads nothing."""
         if (copy := self._copies.get(across)) is not None:
             return Route(plan_pass(copy.schema, copy.layout, footprint, self.resources, held=held))
-        return find_route(self.source, footprint, self.resources, across=across, held=held)
+        return find_route(
+            self.source, self._columns, footprint, self.resources, across=across, held=held
+        )
 
     def afford(self, size: int) -> int:
         """The driver's peak if it holds `size` bytes between passes. Raises `BudgetError`."""
@@ -76,7 +79,8 @@ class Engine:
         self, recipe: Recipe, footprint: Footprint, held: int, passes: int, across: bool
     ) -> int:
         """The bytes that `keep` would hold in memory, or 0."""
-        total = worth_keeping(self.source, recipe, passes, across)
+        source = self._oriented(across)
+        total = worth_keeping(source, recipe, passes, across) if source else 0
         if self.resources.workers or not total:
             return 0
         try:
@@ -146,7 +150,7 @@ class Engine:
     def close(self) -> None:
         """Give back memory and temporary copies now, without waiting for a collection."""
         self.release()
-        self._copies.clear()
+        self._copies, self._transposed = {}, None
         if self._scratch:
             self._scratch.close()
         self._scratch = None
@@ -157,10 +161,19 @@ class Engine:
             self._kept.release()
         self._kept = None
 
+    def _columns(self) -> Source | None:
+        """The source, transposed only once: that may check all of it, or make a copy."""
+        if self._transposed is None or self._transposed[0] is not self.source:
+            self._transposed = self.source, self.source.transposed()
+        return self._transposed[1]
+
+    def _oriented(self, across: bool) -> Source | None:
+        return self._copies.get(across) or (self._columns() if across else self.source)
+
     def _prepared(
         self, statistic: Statistic[V], across: bool, held: int, ids: bool, chunk_rows: int
     ) -> tuple[Source, Plan]:
-        source = self._copies.get(across, self.source.transposed() if across else self.source)
+        source = self._oriented(across)
         schema = source.schema if source else flipped(self.source.schema)
         footprint = statistic.footprint(schema)
         if kept := self._kept:
@@ -187,7 +200,7 @@ class Engine:
         from bigpca.sources.formats.zarr import array_source
 
         self.count()
-        other = self.source if across else self.source.transposed()
+        other = self.source if across else self._columns()
         assert other is not None
         if self._journal and (self._journal.folder.is_local or self.resources.workers):
             folder = self._journal.folder

@@ -23,6 +23,9 @@ _SMALL_BYTES = 32 * 2**20
 # A row's weight, and whether it is dropped.
 _WEIGHT_BYTES = 9
 
+# A sparse tile's pointer and sum for each column.
+_TILE_COLUMN_BYTES = 12
+
 # What is noted of each feature of a slab: its shift, sums and scales.
 _NOTE_BYTES = 96
 
@@ -36,23 +39,30 @@ def keeps_whole_rows(schema: Schema) -> bool:
 
 
 def worth_keeping(source: Source, recipe: Recipe, passes: int, across: bool) -> int:
-    """The bytes to keep, if that saves time in so many passes, or else 0."""
+    """The bytes to keep, if that saves time in so many passes, or else 0.
+
+    For slabs, `source` is the transposed one.
+    """
     schema = source.schema
     if across:
-        if schema.density is not None:
-            return 0
-        row = row_bytes(schema) + _NOTE_BYTES * schema.features.size / (schema.n_rows or 1)
+        row = float(row_bytes(schema) + _NOTE_BYTES * (schema.density is None))
     elif recipe.sparse and source.lazy:
         return 0  # Its density, and so its size, is only a guess.
     else:
         size = np.dtype(recipe.dtype).itemsize
         entry = (schema.density or 1) * (size + 4) * MOST_GROWTH if recipe.sparse else size
         labels = sum(spec.dtype.itemsize for spec in schema.ids.values()) + _WEIGHT_BYTES
+        entry += _TILE_COLUMN_BYTES * recipe.sparse / source.layout.band_rows
         row = schema.features.size * entry + labels
     reading = row_bytes(schema) / source.layout.read_rate
     total = int((schema.n_rows or 0) * row)
     small = total <= _SMALL_BYTES and not source.in_memory
-    return total if small or passes * reading >= row / FRESH_BYTES_PER_SECOND else 0
+    quicker_to_multiply = recipe.sparse and not across
+    return (
+        total
+        if small or quicker_to_multiply or passes * reading >= row / FRESH_BYTES_PER_SECOND
+        else 0
+    )
 
 
 @dataclass(frozen=True)
@@ -88,7 +98,9 @@ class Kept:
             schema, recipe = source.schema, self.recipe
             entries = (source.first_row(stop) - source.first_row(start)) * schema.features.size
             if self.across:
-                self.shelves[start] = Pile(recipe.rows, schema.dtype, entries)
+                self.shelves[start] = Pile(
+                    recipe.rows, schema.dtype, 0 if schema.density is not None else entries
+                )
             else:
                 self.shelves[start] = Shelf(recipe, 0 if recipe.sparse else entries)
         return self.shelves[start]

@@ -5,6 +5,7 @@ instead decoded once into a copy whose chunks can be read either way.
 """
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -38,10 +39,16 @@ class Route:
 
 
 def find_route(
-    source: Source, footprint: Footprint, resources: Resources, *, across: bool, held: int
+    source: Source,
+    columns: Callable[[], Source | None],
+    footprint: Footprint,
+    resources: Resources,
+    *,
+    across: bool,
+    held: int,
 ) -> Route:
     """Plan a pass over the rows or, if `across`, the columns."""
-    direct, refusal = source.transposed() if across else source, None
+    direct, refusal = columns() if across else source, None
     if direct is not None:
         try:
             route = Route(_plan(direct, footprint, resources, held))
@@ -50,7 +57,7 @@ def find_route(
         else:
             if not across or source.in_memory or direct.layout.read_bytes <= _WHOLE_BYTES:
                 return route
-    other = source if across else source.transposed()
+    other = source if across else columns()
     plain = across or not (source.schema.weighted or source.schema.ids)
     if other is not None and plain and not source.in_memory and resources.shares_scratch():
         with suppress(BudgetError if direct is not None else ()):  # type: ignore[arg-type]

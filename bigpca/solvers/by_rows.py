@@ -19,8 +19,11 @@ from bigpca.statistics.inner import Gram, GramProduct, Inner
 # times in the error, that calls for float64 before it reaches 1e-4 of their spread.
 _BLUR = 2
 
-# What each pass spends anew on an entry: to mask or clear it, to mend gaps, to make it dense.
-_MASK_SECONDS, _GAP_SECONDS, _SPARSE_SECONDS = 6e-10, 3e-9, 1.5e-8
+# What each pass spends anew on an entry: to mask it, and to mend gaps.
+_MASK_SECONDS, _GAP_SECONDS = 6e-10, 3e-9
+
+# To turn one sparse entry from rows to columns, once.
+_TURNING_SECONDS = 2e-8
 
 # What it saves on an entry of a kept slab, whose sums are known.
 _NOTED_SECONDS = 5e-10
@@ -43,16 +46,16 @@ class ByRows:
         last, memory = wide.components_route(problem, self.dtype, held)
         # Kept slabs stay for the last pass, if they still fit.
         memory = max(memory, min(last.memory + pace.kept, problem.engine.resources.memory))
-        once, seconds = pace.once, pace.once.seconds + last.plan.seconds
+        entries, density = problem.n * problem.d, problem.schema.density
+        turning = _TURNING_SECONDS * entries * (density or 0)
+        once, seconds = pace.once, pace.once.seconds + last.plan.seconds + turning
         once = Cost(once.passes + 1, max(once.memory, memory), seconds, once.copies, scores=True)
-        entry = self._entry_seconds() - _NOTED_SECONDS * bool(pace.kept)
-        tidying = problem.n * problem.d * entry / last.plan.threads
-        return Pace(once, pace.seconds + tidying, pace.kept)
+        entry = self._entry_seconds() - _NOTED_SECONDS * bool(pace.kept) if density is None else 0
+        return Pace(once, pace.seconds + entries * entry / last.plan.threads, pace.kept)
 
     def _entry_seconds(self) -> float:
         schema, gaps = self.problem.schema, self.problem.settings.missing != "error"
-        sparse = 0 if schema.density is None else _MASK_SECONDS + _SPARSE_SECONDS * schema.density
-        return _MASK_SECONDS * schema.maskable + _GAP_SECONDS * gaps + sparse
+        return _MASK_SECONDS * schema.maskable + _GAP_SECONDS * gaps
 
     def operator(
         self, block: Array, held: int, passes: int, earlier: Spectrum | None

@@ -60,7 +60,11 @@ def _quickest(problem: Problem, dtype: str) -> tuple[Cost, Iteration]:
 
 def _sides(problem: Problem, dtype: str) -> Iterator[Side]:
     yield ByFeatures(problem, dtype)
-    if (problem.schema.n_rows or math.inf) < problem.d:
+    schema, resources = problem.schema, problem.engine.resources
+    # The columns of a stored sparse matrix may come from a temporary copy.
+    if (schema.n_rows or math.inf) < problem.d and (
+        schema.density is None or resources.shares_scratch()
+    ):
         yield ByRows(problem, dtype)
 
 

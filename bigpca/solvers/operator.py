@@ -10,6 +10,7 @@ from bigpca.solvers.base import Cost, Problem
 from bigpca.solvers.rank import padded
 from bigpca.solvers.spectrum import Counts, Spectrum, Step
 from bigpca.statistics.base import Footprint
+from bigpca.statistics.rates import CUTTING_SECONDS, SPARSE_CUTTING_SECONDS
 from bigpca.statistics.scaling import Scaling
 from bigpca.statistics.tiles import Recipe
 
@@ -17,9 +18,6 @@ LABEL = "Iterating"
 
 # Random vectors whose images estimate Σ λ² over the rest of the spectrum.
 PROBES = 6
-
-# To shift and sum one entry of a dense tile.
-_CUTTING_SECONDS = 2.5e-10
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,8 +102,10 @@ class Pace:
         route = engine.route(footprint, across=across, held=held + kept)
         plan, first = route.plan, Cost.of(route, engine.afford(held), 0)
         each = plan.seconds - (plan.reading if kept else 0)
-        if not (kept or across or recipe.sparse):
-            each += problem.n * problem.d * _CUTTING_SECONDS / plan.threads
+        if not (kept or across):
+            density = problem.schema.density or 1
+            entry = SPARSE_CUTTING_SECONDS * density if recipe.sparse else CUTTING_SECONDS
+            each += problem.n * problem.d * entry / plan.threads
         once = first.seconds - each + kept / FRESH_BYTES_PER_SECOND / plan.threads
         return cls(replace(first, passes=first.passes - 1, seconds=once), each, kept)
 

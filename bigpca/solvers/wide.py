@@ -22,14 +22,16 @@ _THIN_SLAB_BYTES = 8 * 2**20
 
 
 def slab_schema(problem: Problem) -> Schema:
-    return flipped(replace(problem.schema, n_rows=problem.n))
+    schema = replace(problem.schema, n_rows=problem.n)
+    return replace(flipped(schema), density=schema.density)
 
 
 def slabs_of(problem: Problem, dtype: str, width: int | None = None) -> Slabs:
-    """Unweighted slabs of this width, or of one that suits thin products."""
+    """Unweighted slabs of this width, or else such as suit thin products."""
     size = min(_THIN_SLAB_BYTES, problem.engine.resources.memory // 32)
+    sparse = width is None and problem.schema.density is not None
     width = width or max(64, size // (problem.n * np.dtype(dtype).itemsize))
-    recipe = problem.recipe(dtype, width)
+    recipe = problem.recipe(dtype, width, sparse=sparse)
     return Slabs(recipe, problem.settings, None, problem.schema.feature_weights)
 
 

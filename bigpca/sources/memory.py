@@ -162,7 +162,7 @@ class _Sparse:
 
     def layout(self) -> Layout:
         values, (n, d), entry = self.values, self.shape, self.dtype.itemsize + 4
-        rows = csr.band_rows(4 + values.nnz * entry / max(n, 1))
+        rows = csr.band_rows(4 + values.nnz * entry / max(n, 1), d)
         if values.format == "csr":
             counts = np.diff(values.indptr[::rows], append=values.nnz)
             shared = values.has_canonical_format and values.indices.dtype == np.int32

@@ -2,13 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
-
-import numpy as np
 
 from bigpca.sources.base import Block
+from bigpca.sources.views import rows_of
 from bigpca.statistics.dense import DenseCutter
-from bigpca.statistics.sparse import Splitter
+from bigpca.statistics.sparse import Splitter, stays_sparse
 from bigpca.statistics.tiles import Recipe, Room, Tile, checked_weights, even_parts
 
 
@@ -18,23 +16,17 @@ def cut_tiles(
     """Cut blocks, whose first row is `row`, into tiles. Those that are given `room` last."""
     dense, splitter = DenseCutter(recipe, room), Splitter(recipe, room)
     for block in blocks:
-        values, plan = block.values, None
-        if recipe.sparse and values.shape[0] and _stays_sparse(values):
+        n, plan = block.values.shape[0], None
+        if recipe.sparse and n and stays_sparse(block.values):
             # A tile that lasts needs a copy anyway. By columns, its products stay in the cache.
-            values = values.tocsc() if room else values
-            plan = splitter.plan(values)
+            block = replace(block, values=block.values.tocsc()) if room else block
+            plan = splitter.plan(block.values)
         cutter, most = plan or (dense, recipe.rows)
-        parts = even_parts(values.shape[0], most)
-        for part in parts:
-            raw = values if len(parts) == 1 else values[part]
-            weights = None if block.weights is None else checked_weights(block.weights[part], row)
-            tile = cutter.tile(raw, weights, row)
-            if block.ids:
-                tile = replace(tile, ids={k: v[part].copy() for k, v in block.ids.items()})
+        for part in even_parts(n, most):
+            rows = rows_of(block, part.start, part.stop)
+            weights = None if rows.weights is None else checked_weights(rows.weights, row)
+            tile = cutter.tile(rows.values, weights, row)
+            if rows.ids:
+                tile = replace(tile, ids={name: ids.copy() for name, ids in rows.ids.items()})
             yield tile
-            row += raw.shape[0]
-
-
-def _stays_sparse(values: Any) -> bool:
-    """Gaps are handled in dense tiles alone."""
-    return not isinstance(values, np.ndarray) and bool(np.isfinite(values.data.sum()))
+            row += part.stop - part.start

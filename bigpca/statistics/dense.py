@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from bigpca.schema import Array
+from bigpca.sources.sparse.csr import transposed
 from bigpca.statistics.tiles import (
     GAP,
     SAMPLE_ROWS,
@@ -163,7 +164,7 @@ def column_sums(values: Any, weights: Array | None) -> Array:
     """Weighted column sums in float64. Float32 adds only a few rows at a time, at BLAS's speed."""
     m, d = values.shape
     if weights is not None or not isinstance(values, np.ndarray):
-        return np.asarray((np.ones(m) if weights is None else weights) @ values)
+        return np.asarray(transposed(values) @ (np.ones(m) if weights is None else weights))
     if values.dtype == np.float64 or m <= _SUM_ROWS:
         return np.asarray(np.ones(m, values.dtype) @ values, np.float64)
     if not values.flags.c_contiguous:

@@ -8,10 +8,13 @@ from bigpca.schema import Array, Schema
 from bigpca.statistics.base import Footprint, Rows
 from bigpca.statistics.columns import Rounding
 from bigpca.statistics.factor import stacked_root
-from bigpca.statistics.rates import MEMORY_BYTES_PER_SECOND, seconds_for
+from bigpca.statistics.rates import MEMORY_BYTES_PER_SECOND, SPARSE_CUTTING_SECONDS, seconds_for
 from bigpca.statistics.scaling import Scaling
 from bigpca.statistics.slabs import Slab, Slabs
 from bigpca.statistics.thin import thin_seconds
+
+# What one feature's sums and scales take, which tells only beside a few sparse entries.
+_FEATURE_SECONDS, _FEATURE_BYTES = 1e-7, 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,7 +119,7 @@ class GramProduct:
 
     def footprint(self, schema: Schema) -> Footprint:
         (n, b), half = self.vectors.shape, _thin_footprint(self.slabs, self.vectors, schema)
-        seconds = half.row_seconds + thin_seconds(n, b, self.slabs.recipe.dtype)
+        seconds = half.row_seconds + _product_seconds(self.slabs, b, schema)
         return Footprint(8 * n * (b + 1), half.work_bytes, seconds)
 
 
@@ -155,11 +158,22 @@ class Loadings:
 def _thin_footprint(slabs: Slabs, vectors: Array, schema: Schema) -> Footprint:
     """Of cutting slabs, and one product with each."""
     (n, b), recipe = vectors.shape, slabs.recipe
-    seconds = thin_seconds(n, b, recipe.dtype) + 5 * n / MEMORY_BYTES_PER_SECOND
-    width = min(recipe.rows, schema.n_rows or recipe.rows)
-    return Footprint(
-        0, slabs.work_bytes(schema) + 32 * b * (n + width) + n * width * b // 32, seconds
-    )
+    width, dense = (min(most, schema.n_rows or most) for most in (slabs.width(n), recipe.rows))
+    work = slabs.work_bytes(schema) + 32 * b * (n + width) + n * dense * b // 32
+    cutting = 5 * n / MEMORY_BYTES_PER_SECOND
+    if recipe.sparse:
+        work += _FEATURE_BYTES * width
+        cutting = SPARSE_CUTTING_SECONDS * n * (schema.density or 1) + _FEATURE_SECONDS
+    return Footprint(0, work, _product_seconds(slabs, b, schema) + cutting)
+
+
+def _product_seconds(slabs: Slabs, b: int, schema: Schema) -> float:
+    """For each feature."""
+    n, recipe = schema.features.size, slabs.recipe
+    if not recipe.sparse:
+        return thin_seconds(n, b, recipe.dtype)
+    sweeps = 3 * 8 * b / MEMORY_BYTES_PER_SECOND
+    return seconds_for(2 * n * (schema.density or 1) * b, "sparse", recipe.dtype) + sweeps
 
 
 def _counted(census: Census | None, slab: Slab) -> Census:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from bigpca.schema import Array, Schema
+from bigpca.sources.sparse.csr import transposed
 from bigpca.statistics.base import Footprint
 from bigpca.statistics.centred import Centred, Summary, bridge
 from bigpca.statistics.columns import Columns, Rounding, Tally
@@ -91,7 +92,7 @@ def _square(y: Any, out: Array) -> None:
         _square(y.sparse, out[c:, c:])
         out[c:, :c] = y.sparse.T @ y.dense
     elif out.flags.c_contiguous:
-        (y.T.tocsr() @ y).toarray(out=out)
+        (transposed(y).tocsr() @ y).toarray(out=out)
     else:
         out[...] = (y.T.tocsr() @ y).toarray()
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bigpca.schema import Array, Schema
+from bigpca.sources.sparse.csr import transposed
 from bigpca.statistics.base import Footprint
 from bigpca.statistics.centred import Centred, Summary, bridge
 from bigpca.statistics.columns import Columns, Tally, column_squares
@@ -40,21 +41,23 @@ class Product(Centred):
     def fold(self, tally: Tally, tiles: Iterator[Tile]) -> Summary:
         vectors = self.vectors[tally.frame.index]
         total, squares = np.zeros(vectors.shape), np.zeros(len(vectors))
-        recent, rows = np.zeros_like(vectors), 0
+        recent, rows = None, 0
         for tile in tiles:
             tally.add(tile)
             y = tile.values
             scores = times(y, vectors)
             if tile.weights is not None:
                 scores *= tile.weights[:, None].astype(scores.dtype)
-            recent += times(y.T, scores)
+            product = times(transposed(y), scores)
+            recent = product if recent is None else np.add(recent, product, recent)
             rows += len(scores)
             if rows >= _FLOAT32_ROWS:
                 total += recent
-                recent[:], rows = 0, 0
+                recent, rows = None, 0
             if self.squares:
                 squares += column_squares(tile.weighted(), self.squares)
-        total += recent
+        if recent is not None:
+            total += recent
         total -= np.outer(tally.sums, tally.offset @ vectors)
         return Summary(tally.columns(squares), tally.spread(total))
 

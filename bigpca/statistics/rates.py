@@ -9,6 +9,9 @@ N = TypeVar("N", float, Array)
 MEMORY_BYTES_PER_SECOND = 8e9
 _FLOAT32_FLOPS = {"square": 1.8e11, "thin": 1.7e11, "qr": 4e10, "sparse": 1e10}
 
+# To shift and sum one entry of a dense tile, and to check and sum one of a sparse tile.
+CUTTING_SECONDS, SPARSE_CUTTING_SECONDS = 2.5e-10, 4e-9
+
 # SciPy's product of two sparse matrices takes about this long per pair of entries in a row.
 _SPARSE_PAIR_SECONDS = 7e-9
 

@@ -70,7 +70,7 @@ class Shelf:
 
 
 class Pile:
-    """Dense blocks in a single array of this many `entries`, in parts of at most `step` rows."""
+    """Blocks. Dense ones lie in a single array of this many `entries`, in parts of `step` rows."""
 
     def __init__(self, step: int, dtype: np.dtype[Any], entries: int) -> None:
         self.rows, self._step, self._space = 0, step, np.empty(entries, dtype)
@@ -81,20 +81,25 @@ class Pile:
         """The first pass reads `blocks`."""
         if self._blocks:
             return iter(self._blocks)
-        read = (block.values for block in blocks)
-        return (self._added(v[part]) for v in read for part in even_parts(len(v), self._step))
+        return self._filled(blocks)
 
     def clear(self) -> None:
         self._space, self._blocks, self.notes = np.empty(0), [], {}
 
-    def _added(self, part: Array) -> Block:
+    def _filled(self, blocks: Iterator[Block]) -> Iterator[Block]:
+        for values in (block.values for block in blocks):
+            dense, m = isinstance(values, np.ndarray), values.shape[0]
+            for part in even_parts(m, self._step) if dense else [slice(0, m)]:
+                self._blocks.append(Block(self._placed(values[part]) if dense else values.copy()))
+                self.rows += part.stop - part.start
+                yield self._blocks[-1]
+
+    def _placed(self, part: Array) -> Array:
         (m, d), strides = part.shape, part.strides
         room = self._space[self.rows * d : (self.rows + m) * d]
         values = room.reshape(d, m).T if strides[0] < strides[1] else room.reshape(m, d)
         values[...] = part
-        self.rows += m
-        self._blocks.append(Block(values))
-        return self._blocks[-1]
+        return values
 
 
 def _continues(first: Tile, tile: Tile) -> bool:

@@ -5,18 +5,25 @@ A slab holds every row of its features, so it is centred, scaled and masked on t
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bigpca.schema import Array, Schema
 from bigpca.settings import Settings
+from bigpca.sources.sparse.csr import transposed
+from bigpca.sources.views import rows_of
 from bigpca.statistics.base import Rows
 from bigpca.statistics.columns import Tally, column_squares
 from bigpca.statistics.dense import DenseCutter
 from bigpca.statistics.scaling import Scaling
+from bigpca.statistics.sparse import Split, stays_sparse
 from bigpca.statistics.thin import times
 from bigpca.statistics.tiles import CellError, Recipe, Tile, even_parts
+
+# In sizing a sparse slab, a feature counts as this many entries. Splitting copies each entry.
+_FEATURE_ENTRIES, _ENTRY_BYTES = 8, 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,13 +56,19 @@ class Slab:
 
     def loadings(self, left: Array, totals: Array) -> Array:
         """Aᵀ U, given what `Slabs.weighed` makes of U."""
-        product = times(self.tile.values.T, left) - np.outer(self.centre, totals)
-        return np.asarray(np.multiply(product, self.factor[:, None], product))
+        product = times(transposed(self.tile.values), left)
+        product -= np.outer(self.centre.astype(product.dtype), totals.astype(product.dtype))
+        return self._scaled(product)
 
     def scores(self, right: Array) -> tuple[Array, Array]:
-        """S and c, for which A V is √W (S − c)."""
-        right = (right * self.factor[:, None]).astype(self.tile.values.dtype)
-        return times(self.tile.values, right), self.centre @ right
+        """S and c, for which A V is √W (S − c). Overwrites V, which is in the tile's dtype."""
+        right = self._scaled(right)
+        return times(self.tile.values, right), self.centre.astype(right.dtype) @ right
+
+    def _scaled(self, vectors: Array) -> Array:
+        if ((factor := self.factor) != 1).any():
+            vectors *= factor[:, None]
+        return vectors
 
 
 class _Note(NamedTuple):
@@ -89,10 +102,13 @@ class Slabs:
         """Each slab overwrites the last. Its scaling has variances only if they are needed."""
         cutter, first = DenseCutter(self.recipe, writable=True), rows.first
         for block in rows.blocks:
-            c = block.values.shape[0]
-            for part in even_parts(c, self.recipe.rows):
-                raw, start = block.values[part].T, first + part.start
-                if rows.notes is None:
+            c, sparse = block.values.shape[0], self.recipe.sparse and stays_sparse(block.values)
+            for part in _sparse_parts(block.values) if sparse else even_parts(c, self.recipe.rows):
+                raw = transposed(rows_of(block, part.start, part.stop).values)
+                start = first + part.start
+                if sparse:
+                    yield self._slab(self._split(raw), raw, start, variances)
+                elif rows.notes is None:
                     yield self._slab(cutter, raw, start, variances)
                 else:
                     yield self._noted(rows.notes, cutter, raw, start, variances)
@@ -107,14 +123,20 @@ class Slabs:
         if note and note.terms == terms and note.weights is self.weights:
             return note.slab.holding(cutter.again(raw, note.slab.tile.frame))
         slab = self._slab(cutter, raw, first, variances)
-        if slab.tile.gaps is None and slab.tile.dropped is None:
+        if isinstance(raw, np.ndarray) and slab.tile.gaps is None and slab.tile.dropped is None:
             notes[first] = _Note(slab.holding(None), terms, self.weights)
         return slab
 
-    def _slab(self, cutter: DenseCutter, raw: Array, first: int, variances: bool) -> Slab:
-        cutter.forget()
+    def _split(self, raw: Any) -> Split:
+        """Only a column that is over half full can have a mean beyond its deviation."""
+        (n, w), counts = raw.shape, np.diff(raw.indptr)
+        return Split(self.recipe, None, np.ones(w, bool), np.flatnonzero(2 * counts > n))
+
+    def _slab(self, cutter: DenseCutter | Split, raw: Any, first: int, variances: bool) -> Slab:
+        if isinstance(cutter, DenseCutter):
+            cutter.forget()
         try:
-            tile = cutter.tile(raw if isinstance(raw, np.ndarray) else raw.tocsr(), self.weights, 0)
+            tile = cutter.tile(raw, self.weights, 0)
         except CellError as error:
             raise CellError(error.row, first + (error.column or 0), error.problem) from None
         tally = Tally(tile)
@@ -135,4 +157,21 @@ class Slabs:
 
     def work_bytes(self, schema: Schema) -> int:
         extra = self.weights is not None or self.recipe.missing != "error"
-        return self.recipe.work_bytes(schema) * (2 if extra else 1)
+        sparse = self.recipe.sparse * _ENTRY_BYTES * _most_entries(schema.features.size)
+        return (self.recipe.work_bytes(schema) + sparse) * (2 if extra else 1)
+
+    def width(self, n: int) -> int:
+        """The most features in a slab."""
+        return max(self.recipe.rows, self.recipe.sparse * _most_entries(n) // _FEATURE_ENTRIES)
+
+
+def _most_entries(n: int) -> int:
+    """Of a sparse slab. Each product sweeps its n rows, which only many entries pay for."""
+    return min(max(2**18, 8 * n), max(2**21, n))
+
+
+def _sparse_parts(features: Any) -> list[slice]:
+    c, n = features.shape
+    sizes = features.indptr + _FEATURE_ENTRIES * np.arange(c + 1)
+    cuts = np.searchsorted(sizes, np.arange(0, sizes[-1], _most_entries(n)))
+    return [slice(*pair) for pair in pairwise(np.union1d(cuts, c).tolist())]

@@ -33,6 +33,11 @@ _SPLIT_SECONDS, _SWEEP_SECONDS = 4e-9, 1e-9
 _PATIENCE, _NOISE = 2, 1.25
 
 
+def stays_sparse(values: Any) -> bool:
+    """Gaps are handled in dense tiles alone."""
+    return not isinstance(values, np.ndarray) and bool(np.isfinite(values.data.sum()))
+
+
 class Split:
     """Makes tiles whose `crowded` columns come first, dense and shifted."""
 

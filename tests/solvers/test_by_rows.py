@@ -2,17 +2,21 @@
 
 import tracemalloc
 
+import anndata
 import numpy as np
 import pytest
 import scipy.sparse
 import zarr
 
+import bigpca
 from bigpca.model.fitting import fit
 from bigpca.settings import Settings
 from bigpca.solvers import wide
 from bigpca.solvers.auto import choose
 from bigpca.solvers.base import Problem
 from bigpca.sources.chunked.slabs import SlabSource
+from bigpca.sources.sparse import relayout
+from bigpca.statistics import slabs
 from tests.oracle import assert_right, decaying, engine_of, fitted, normal, truth
 
 
@@ -74,10 +78,60 @@ def test_slabs_are_kept_if_they_fit(tmp_path, monkeypatch, iterate_by, memory, o
     assert_right(model, truth(x))
 
 
-def test_sparse_columns_stay_sparse():
-    x = scipy.sparse.random_array((1000, 30_000), density=0.05, format="csc", dtype="f4", rng=0)
-    settings = Settings(n_components=10, svd_solver="randomized")
-    assert not choose(Problem(engine_of(x), settings)).cost.scores
+def words(n, d, dtype="f4"):
+    """Counts in five topics. Most columns are empty, some are crowded, and one is a year."""
+    random = np.random.default_rng(0)
+    rows = random.integers(n, size=40 * n)
+    columns = (random.zipf(1.3, len(rows)) + rows % 5 * 997 * (rows % 3 > 0)) % d
+    x = scipy.sparse.coo_array((np.ones(len(rows), dtype), (rows, columns)), (n, d)).tolil()
+    x[:, 7] = 2000 + rows[:n, None] % 9
+    return x.tocsr()
+
+
+def test_very_wide_sparse_data_needs_no_basis_of_features():
+    x = scipy.sparse.random_array((5000, 2**20), density=1e-4, format="csr", dtype="f4", rng=0)
+    chosen = choose(Problem(engine_of(x, "1GB"), Settings(n_components=10)))
+    assert (chosen.solver.name, chosen.cost.scores) == ("randomized", True)
+
+
+@pytest.mark.parametrize("form", ["csr", "csc", "stored"])
+@pytest.mark.parametrize("settings", [{}, {"standardize": True}, {"center": False}])
+@pytest.mark.parametrize("dtype", ["f4", "i4"])
+def test_sparse_slabs(tmp_path, monkeypatch, iterate_by, form, settings, dtype):
+    iterate_by("rows")
+    monkeypatch.setattr(slabs, "_most_entries", lambda n: 5000)
+    x, turns, write = words(150, 5000, dtype), [], relayout.Slabs.write
+    monkeypatch.setattr(relayout.Slabs, "write", lambda *a: turns.append(a[1]) or write(*a))
+    data = tmp_path / "x.h5ad" if form == "stored" else x.asformat(form)
+    if form == "stored":
+        anndata.AnnData(x).write_h5ad(data)
+    model = fitted(data, 4, svd_solver="randomized", **settings)
+    assert_right(model, truth(x.toarray(), **settings))
+    assert turns == [0] * (form == "stored")
+
+
+def test_sparse_slabs_with_weights_and_a_gap(iterate_by):
+    iterate_by("rows")
+    x, weights = words(150, 5000), np.arange(150) % 3
+    x[4, 7] = np.nan
+    data = bigpca.open(x, sample_weight=weights)
+    model = fitted(data, 4, svd_solver="randomized", missing="drop")
+    assert_right(model, truth(np.repeat(x.toarray(), weights * (np.arange(150) != 4), axis=0)))
+
+
+@pytest.mark.parametrize("form", ["csr", "csc"])
+def test_sparse_slabs_stay_within_the_plan(iterate_by, form):
+    iterate_by("rows")
+    engine = engine_of(words(4000, 300_000).asformat(form))
+    problem = Problem(engine, Settings(n_components=4, svd_solver="randomized"))
+    planned = choose(problem).cost.memory
+    tracemalloc.start()
+    try:
+        fit(engine, problem.settings)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < planned
 
 
 def test_weak_components_of_gram_hold_nothing_of_a_huge_mean():

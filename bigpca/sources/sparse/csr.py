@@ -10,15 +10,17 @@ import numpy as np
 from bigpca.errors import DataError
 from bigpca.schema import Array
 
-# Sparse products pay a cost per block that grows with the columns; these rows make it small.
+# Sparse products pay a cost per block that grows with the columns; these sizes make it small.
 _BAND_ROWS = 4096
 _BAND_BYTES = 16 * 2**20
 _FEWEST_BAND_BYTES = 4 * 2**20
+_COLUMN_BYTES = 128
 
 
-def band_rows(row_bytes: float) -> int:
+def band_rows(row_bytes: float, columns: int) -> int:
     """How many rows a sparse band should have, if a row and its pointer take these bytes."""
-    return int(max(1, _FEWEST_BAND_BYTES // row_bytes, min(_BAND_ROWS, _BAND_BYTES // row_bytes)))
+    fewest = max(_FEWEST_BAND_BYTES, min(_COLUMN_BYTES * columns, _BAND_BYTES))
+    return int(max(1, fewest // row_bytes, min(_BAND_ROWS, _BAND_BYTES // row_bytes)))
 
 
 def damaged(name: str, how: str) -> DataError:
@@ -47,6 +49,18 @@ def csr_of(data: Array, indices: Array, indptr: Array, width: int) -> Any:
     rows.data, rows.indices = data, indices.astype(index, copy=False)
     rows.indptr = (indptr - indptr[0]).astype(index, copy=False)
     return rows
+
+
+def transposed(values: Any) -> Any:
+    """`values.T` of any matrix. That of CSR or CSC stays on its buffers too."""
+    if not hasattr(values, "indptr"):
+        return values.T
+    from scipy.sparse import csc_array, csr_array
+
+    kind = csc_array if values.format == "csr" else csr_array
+    other = kind(values.shape[::-1], dtype=values.dtype)
+    other.data, other.indices, other.indptr = values.data, values.indices, values.indptr
+    return other
 
 
 def canonical(rows: Any) -> Any:

@@ -63,7 +63,7 @@ class CsrSource(Source):
         per_row = matrix.stored / max(n, 1)
         # A band smaller than a chunk would have its neighbours decode that chunk again.
         chunk = max(matrix.data.grain[0], matrix.indices.grain[0])
-        rows = max(csr.band_rows(4 + per_row * entry), int(chunk / max(per_row, 1)))
+        rows = max(csr.band_rows(4 + per_row * entry, matrix.length), int(chunk / max(per_row, 1)))
         self._rows = rows = min(rows, max(n, 1))
         self._edges = self._band_pointers()
         most = int(np.diff(self._edges).max(initial=0))
@@ -122,7 +122,7 @@ class CscSource(Source):
         n, d = matrix.length, matrix.lines
         self.schema = matrix.schema(n, d)
         per_row = matrix.stored / max(n, 1)
-        rows = min(csr.band_rows(4 + per_row * (self.schema.dtype.itemsize + 4)), max(n, 1))
+        rows = min(csr.band_rows(4 + per_row * (self.schema.dtype.itemsize + 4), d), max(n, 1))
         self._slabs = Slabs(self._scratch, (n, d), self.schema.dtype, matrix.stored, rows)
         at_once = self._slabs.entries
         writing = Cursor.held_bytes(matrix.data, at_once) + Cursor.held_bytes(
