@@ -43,6 +43,16 @@ HELD_OUT = [
         Data(3100, (170_000,), 7, "pixels", dtype="uint8", chunks=(3100, 3000), seed=7),
         USUAL,
     ),
+    Case(
+        "held-out-cells",
+        replace(CELLS, rows=140_000, shape=(2600,), k=35, density=0.07, seed=7),
+        (*USUAL, "scanpy"),
+    ),
+    Case(
+        "held-out-peaks",
+        replace(CELLS, rows=7000, shape=(160_000,), k=20, density=0.015, seed=7),
+        USUAL,
+    ),
 ]
 
 _300MB, _3GB, _30GB = (replace(TALL, rows=750_000 * size) for size in (1, 10, 100))
