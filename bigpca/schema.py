@@ -180,7 +180,7 @@ class Features:
         if not any_units and _units_differ(self.units, wanted.units):
             raise DataError(
                 f"its units are {self.units!r}, and the model's are {wanted.units!r}. "
-                "Convert the values, or correct the units attribute"
+                "Convert the values and set `units` to match"
             )
         labelled = all(
             f.coordinates or any(a.labels is not None for a in f.axes) for f in (self, wanted)

@@ -75,7 +75,9 @@ class Growth:
                 "Fit with --missing drop or --missing mean."
             ) from None
         dtype = max(self.schema.dtype, other.schema.dtype, key=_coarseness)
-        return Growth(state, replace(self.schema, dtype=dtype), other.passes, other.last_row)
+        features = replace(features, units=features.units or other.schema.features.units)
+        schema = replace(self.schema, features=features, dtype=dtype)
+        return Growth(state, schema, other.passes, other.last_row)
 
     def model(self, settings: Settings, name: str = "X") -> Model:
         """The model of all the rows. They cannot be read again, so there is no second try."""

@@ -45,7 +45,8 @@ def everywhere(data, folder, fill=None):
         (-999.9, "f4", {"_FillValue": -999.9, "scale_factor": 0.1}),
         (-99.99, "f8", {"missing_value": np.float32(-99.99)}),
         (np.float32(1e20), "f8", {"missing_value": 1e20}),
-        (0, "u2", {"nodata": 0}),
+        (9999, "u2", {"nodata": 9999}),
+        (-999, "i2", {"nodata": [-999, 0.5], "scale_factor": 1e-4}),
         (-999, "f4", {"FillValue": "-999"}),
         (-999, "i2", {"FILL_VALUE": -999, "scale_factor": 0.1}),
         (-999, "f8", {"MissingValue": -999.0, "_FillValue": 1e20}),
@@ -55,7 +56,7 @@ def test_markers_of_any_precision_and_spelling(tmp_path, value, dtype, attrs):
     data = holding(value, dtype, **attrs)
     for source in everywhere(data, tmp_path):
         assert gaps(source) == [[3, 1]]
-    plain = {key: np.asarray(marker).item() for key, marker in attrs.items()}
+    plain = {key: np.asarray(marker).tolist() for key, marker in attrs.items()}
     if not any(isinstance(marker, np.float32) for marker in attrs.values()):
         assert gaps(zarr.create_array({}, data=data.values, attributes=plain)) == [[3, 1]]
 
@@ -80,7 +81,7 @@ def test_other_values_are_not_gaps(tmp_path, value, dtype, attrs):
 @pytest.mark.parametrize(
     ("fill", "dtype", "attrs"),
     [
-        (-32767, "i2", {"scale_factor": 0.01, "add_offset": 280.0}),
+        (-2147483647, "i4", {"scale_factor": 0.01, "add_offset": 280.0}),
         (-2147483647, "i4", {}),
         (9.969209968386869e36, "f4", {"missing_value": np.float32(-1)}),
         (9.969209968386869e36, "f8", {}),
@@ -95,12 +96,67 @@ def test_netcdf_default_fills_are_gaps(tmp_path, fill, dtype, attrs):
     assert opened(path).schema.features.axes[0].labels.dtype == "i4"
 
 
+def refused_until_told(path, value, origin):
+    for missing in ("error", "mean", "drop"):
+        with pytest.raises(
+            DataError, match=f"{value}, .*{origin}.*_FillValue.*--absent-chunks fill"
+        ):
+            bigpca.PCA(2, missing=missing).fit(path)
+    assert not gaps(path, absent_chunks="fill")
+
+
+@pytest.mark.parametrize(
+    ("fill", "dtype", "attrs", "origin"),
+    [
+        (-32767, "i2", {"scale_factor": 0.01}, "NetCDF's default"),
+        (65535, "u2", {}, "NetCDF's default"),
+        (-999.9, "f4", {}, "HDF5 fill"),
+        (-999, "i4", {"nodata": -998}, "HDF5 fill"),
+    ],
+)
+def test_a_doubtful_fill_is_refused_by_path_and_data_in_xarray(
+    tmp_path, fill, dtype, attrs, origin
+):
+    sources = everywhere(holding(fill, dtype, **attrs), tmp_path, fill)
+    refused_until_told(next(sources), fill, origin)
+    for shown in sources:
+        assert not gaps(shown)
+    for told, expected in (
+        ({"_FillValue": fill}, [[3, 1]]),
+        ({"nodata": fill}, [[3, 1]]),
+        ({"missing_value": 9999}, []),
+    ):
+        assert gaps(next(everywhere(holding(fill, dtype, **told), tmp_path, fill))) == expected
+
+
+def test_short_integers_keep_their_type(tmp_path):
+    holding(7, "i2").to_netcdf(classic := tmp_path / "x.nc", engine="scipy")
+    for path in (classic, next(everywhere(holding(7, "i2"), tmp_path, -32767))):
+        assert opened(path).schema.dtype == read(opened(path)).values.dtype == "i2"
+    holding(-32767, "i2").to_netcdf(path := tmp_path / "y.nc", engine="scipy")
+    refused_until_told(path, -32767, "NetCDF's default")
+    assert opened(xr.load_dataarray(path)).schema.dtype == "i2"
+
+
 @pytest.mark.parametrize("chunks", [None, (8, 12), (19, 12)])
-def test_an_hdf5_fill_value_is_a_gap(tmp_path, chunks):
+def test_unwritten_rows_are_gaps_once_declared(tmp_path, chunks):
     with h5py.File(path := tmp_path / "x.h5", "w") as file:
         file.create_dataset("x", X.shape, "f4", fillvalue=-999.9, chunks=chunks)[:19] = X[:19]
-    assert gaps(path) == [[19, column] for column in range(12)]
+    with pytest.raises(DataError, match=r"-999\.9\b.*_FillValue"):
+        gaps(path)
     assert not gaps(path, absent_chunks="fill")
+    with h5py.File(path, "a") as file:
+        file["x"].attrs["_FillValue"] = -999.9
+    assert gaps(path) == [[19, column] for column in range(12)]
+
+
+@pytest.mark.parametrize("marker", [0, -1, "1"])
+def test_xarray_keeps_small_markers_only_under_cf_names(tmp_path, marker):
+    sources = everywhere(holding(float(marker), "f4", nodata=marker), tmp_path)
+    assert [3, 1] in gaps(next(sources))
+    for shown in sources:
+        assert not gaps(shown)
+    assert [3, 1] in gaps(holding(float(marker), "f4", missing_value=float(marker)))
 
 
 @pytest.mark.parametrize(("fill", "dtype"), [(0, "f4"), (1, "f4"), (-1, "i2"), (255, "u1")])
@@ -150,6 +206,14 @@ def test_other_units_are_refused(tmp_path):
         model.transform(tmp_path / "copy.zarr")
     aligned = bigpca.PCA(2).fit(celsius).align_to(model)
     np.testing.assert_allclose(aligned.components_, model.components_)
+
+
+def test_a_merge_takes_the_first_stated_units():
+    parts = [bigpca.PCA(2).fit(SST.assign_attrs(units=units)) for units in (None, "K", "degC")]
+    with pytest.raises(
+        DataError, match=r"Part 3 .*'degC'.*'K'. Convert the values and set `units`"
+    ):
+        bigpca.merge(parts)
 
 
 @pytest.mark.parametrize(

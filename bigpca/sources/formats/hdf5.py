@@ -18,7 +18,7 @@ from bigpca.sources.base import Source
 from bigpca.sources.chunked.hdf5 import Hdf5Tree
 from bigpca.sources.chunked.reader import Reader, native
 from bigpca.sources.grids.conventions import netcdf_attrs
-from bigpca.sources.grids.gaps import IMPLIED, Attrs, hdf5_fill, marks_gap
+from bigpca.sources.grids.gaps import DOUBTFUL, Attrs, hdf5_implied, marks_gap
 from bigpca.sources.grids.matrix import open_grid
 from bigpca.sources.grids.variables import Catalog, Variable
 from bigpca.storage.location import Location
@@ -62,9 +62,10 @@ def _reader(tree: Hdf5Tree, dataset: Any, name: str, attrs: Attrs, reading: Read
         if not (np.isnan(fill) or marks_gap(fill, attrs, dataset.dtype)) and (
             lack := _lack(dataset, tree.location)
         ):
+            declare = " If it marks gaps, declare it as _FillValue." if DOUBTFUL in attrs else ""
             raise DataError(
-                f"{name} {lack}. Complete it or, to read the fill value ({fill}) there, use "
-                "--absent-chunks fill."
+                f"{name} {lack}. Complete it or, to read the fill value ({fill!s}) there, use "
+                f"--absent-chunks fill.{declare}"
             )
     return tree.array(dataset)
 
@@ -78,7 +79,9 @@ def _variable(tree: Hdf5Tree, file: Any, reading: Reading, path: str) -> Variabl
     name, dtype = f"{tree.location}: {path}", native(dataset.dtype)
     attrs = _attrs(dataset)
     if dtype.kind in "fiu":
-        attrs[IMPLIED] = hdf5_fill(dataset.fillvalue, attrs, dtype, reading.absent_chunks == "fill")
+        attrs |= hdf5_implied(dataset.fillvalue, attrs, dtype)
+    if reading.absent_chunks == "fill":
+        attrs.pop(DOUBTFUL, None)
     reader = partial(_reader, tree, dataset, name, attrs, reading)
     return Variable(name, _dims(dataset), dataset.shape, dtype, attrs, reader, (tree.location,))
 

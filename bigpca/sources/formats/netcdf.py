@@ -13,7 +13,7 @@ from bigpca.sources.base import Source
 from bigpca.sources.chunked.reader import Buffer, Reader, Region, Shape, extent, native
 from bigpca.sources.files import reaching
 from bigpca.sources.grids.conventions import netcdf_attrs
-from bigpca.sources.grids.gaps import IMPLIED, netcdf_fill
+from bigpca.sources.grids.gaps import DOUBTFUL, netcdf_implied
 from bigpca.sources.grids.matrix import open_grid
 from bigpca.sources.grids.variables import Catalog, Variable
 from bigpca.storage.location import Location
@@ -55,7 +55,7 @@ class _Strided(Reader):
             ) from error
 
 
-def _variable(location: Location, name: str, stored: Any) -> Variable:
+def _variable(location: Location, name: str, stored: Any, reading: Reading) -> Variable:
     """What SciPy found in the header, without keeping its map of the file."""
     data = whole = stored.data
     while isinstance(whole.base, np.ndarray):
@@ -63,7 +63,9 @@ def _variable(location: Location, name: str, stored: Any) -> Variable:
     offset, dtype = data.ctypes.data - whole.ctypes.data, native(data.dtype)
     reader = _Strided(location, offset, data.strides, data.dtype, data.shape, dtype)
     attrs = netcdf_attrs(stored._attributes)
-    attrs[IMPLIED] = netcdf_fill(attrs, dtype)
+    attrs |= netcdf_implied(attrs, dtype)
+    if reading.absent_chunks == "fill":
+        attrs.pop(DOUBTFUL, None)
     return Variable(
         f"{location}: {name}",
         stored.dimensions,
@@ -75,13 +77,14 @@ def _variable(location: Location, name: str, stored: Any) -> Variable:
     )
 
 
-def _classic(location: Location) -> Catalog:
+def _classic(location: Location, reading: Reading) -> Catalog:
     from scipy.io import netcdf_file
 
     try:
         with netcdf_file(location.url, mmap=True) as file:
             found = {
-                name: _variable(location, name, file.variables[name]) for name in file.variables
+                name: _variable(location, name, file.variables[name], reading)
+                for name in file.variables
             }
             return Catalog(str(location), found.get, found.keys, netcdf_attrs(file._attributes))
     except (ValueError, TypeError, IndexError, KeyError) as error:
@@ -101,5 +104,5 @@ def load(data: Location, reading: Reading) -> Source:
             f"{data} is classic NetCDF, which is read only from a disk and in versions 1 and 2. "
             "Download it, or convert it with: nccopy -k nc4"
         )
-    catalog = _classic(data)
+    catalog = _classic(data, reading)
     return open_grid(catalog, *catalog.choose(reading), reading)

@@ -18,7 +18,7 @@ from bigpca.sources.chunked.reader import Reader, Region, Shape, native
 from bigpca.sources.chunked.slabs import SlabSource
 from bigpca.sources.formats.dask_array import array_behind, lazy_source
 from bigpca.sources.grids.conventions import VALID, XARRAY_BYTES, Decoded, left_by_xarray
-from bigpca.sources.grids.gaps import IMPLIED
+from bigpca.sources.grids.gaps import IMPLIED, without_small_markers
 from bigpca.sources.grids.matrix import open_grid
 from bigpca.sources.grids.variables import Catalog, Variable, listed
 from bigpca.sources.views import View
@@ -139,10 +139,10 @@ def _variable(name: str, variable: Any, data: Any, reading: Reading) -> Variable
     if not isinstance(variable.dtype, np.dtype):
         variable = xarray.Variable(variable.dims, np.asarray(variable), variable.attrs)
     coordinates = [*listed(variable.attrs, "coordinates"), *map(str, data.coords)]
-    attrs = {**variable.attrs, "coordinates": coordinates}
+    attrs = without_small_markers(variable.attrs) | {"coordinates": coordinates}
     if variable.dtype.kind in "fiu":
         with suppress(ValueError):  # A marker that is no number.
-            attrs[IMPLIED] = left_by_xarray(variable.attrs, variable.encoding)
+            attrs[IMPLIED] = left_by_xarray(attrs, variable.encoding)
     dims = tuple(map(str, variable.dims))
     reader: Callable[[], Reader] = partial(_Indexed, variable)
     if view := _zarr_view(variable):

@@ -19,14 +19,22 @@ import numpy as np
 from bigpca.errors import BigPCAError, DataError, require
 from bigpca.schema import Array
 from bigpca.sources.chunked.reader import Reader, Region, Shape
-from bigpca.sources.grids.gaps import CF_MARKERS, IMPLIED, Attrs, blanked, markers, netcdf_fill
+from bigpca.sources.grids.gaps import (
+    CF_MARKERS,
+    DOUBTFUL,
+    IMPLIED,
+    Attrs,
+    blanked,
+    markers,
+    netcdf_fill,
+)
 from bigpca.sources.grids.variables import Variable
 
 _SCALING = ("scale_factor", "add_offset")
 _PACKING = (*CF_MARKERS, *_SCALING, "_Unsigned")
 _TIMING = ("units", "calendar")
 # These describe the stored numbers, or name variables that do not travel with the labels.
-_NOT_CARRIED = (*_PACKING, IMPLIED, "_Encoding", "coordinates", "bounds", "climatology")
+_NOT_CARRIED = (*_PACKING, IMPLIED, DOUBTFUL, "_Encoding", "coordinates", "bounds", "climatology")
 
 VALID = ("valid_range", "valid_min", "valid_max")
 # Packing rounds a value, perhaps to just beyond the range.
@@ -77,14 +85,14 @@ class Decoded(Reader):
 
 
 class Checked(Decoded):
-    """The function only looks at the values."""
+    """The function only looks at the values, with at most a flag for each."""
 
     @property
     def rate(self) -> float:
         return self.stored.rate
 
     def held_bytes(self, shape: Shape) -> int:
-        return self.stored.held_bytes(shape)
+        return self.stored.held_bytes(shape) + math.prod(shape)
 
 
 def netcdf_attrs(stored: Attrs) -> dict[str, Any]:
@@ -115,6 +123,10 @@ def numbers(variable: Variable) -> Reader:
     stored = variable.reader()
     try:
         packing, gaps = _packing(variable.attrs), markers(variable.attrs, stored.dtype)
+        fill, origin = variable.attrs.get(DOUBTFUL, (None, None))
+        if fill is not None and fill not in gaps:
+            check = partial(_free_of, variable.name, fill, origin)
+            stored = Checked(stored, check, stored.shape, stored.dtype, stored.library_bytes)
         if not (packing or gaps.size):
             return stored
         unpack = partial(_unpack, packing, gaps)
@@ -128,6 +140,15 @@ def numbers(variable: Variable) -> Reader:
         ) from None
     libraries = stored.library_bytes + (XARRAY_BYTES if packing else 0)
     return Decoded(stored, unpack, stored.shape, dtype, libraries)
+
+
+def _free_of(name: str, fill: Any, origin: str, stored: Array) -> Array:
+    if fill in stored:
+        raise DataError(
+            f"{name} holds {fill!s}, which is {origin} and may be a gap or data. Declare it as "
+            "_FillValue if it marks gaps, or use --absent-chunks fill to read it as data."
+        )
+    return stored
 
 
 def measurements(variable: Variable) -> Reader:

@@ -1,6 +1,7 @@
 """The stored values that stand for a missing one."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,20 +14,23 @@ Attrs = Mapping[str, Any]
 CF_MARKERS = ("_FillValue", "missing_value")
 # The attribute under which a format passes on markers that no attribute of the variable states.
 IMPLIED = "_ImpliedFill"
+# Likewise for a value that may be either a marker or data, and words for where it comes from.
+DOUBTFUL = "_DoubtfulFill"
 # In lower case, and without underscores.
 _NAMES = ("fillvalue", "missingvalue", "nodata", "nodatavalue", "impliedfill")
 
-# What NetCDF leaves in cells that were never written. In bytes, it is an ordinary value.
+# What NetCDF leaves in cells that were never written.
 _NETCDF_FILLS = {
     "f4": 9.969209968386869e36,
     "f8": 9.969209968386869e36,
-    "i2": -(2**15) + 1,
     "i4": -(2**31) + 1,
     "i8": -(2**63) + 2,
-    "u2": 2**16 - 1,
     "u4": 2**32 - 1,
     "u8": 2**64 - 2,
 }
+# Saturated sensors and packed extremes reach these too.
+_NETCDF_SHORT_FILLS = {"i2": -(2**15) + 1, "u2": 2**16 - 1}
+# These are ordinary values.
 _NETCDF_BYTE_FILLS = {"i1": -127, "u1": 255}
 
 # Half precision rounds by less than this. A marker that moves further has left the type's range.
@@ -34,20 +38,56 @@ _ROUNDING = 1e-3
 
 
 def netcdf_fill(attrs: Attrs, dtype: np.dtype[Any]) -> Any:
-    """NetCDF's default marker, if it applies. Read as unsigned, it would lie amid the data."""
+    """NetCDF's default marker, if it is certain. Read as unsigned, it would lie amid the data."""
     applies = attrs.get("_FillValue") is None and "_Unsigned" not in attrs
     return _NETCDF_FILLS.get(dtype.str[1:]) if applies else None
 
 
-def hdf5_fill(fill: Any, attrs: Attrs, dtype: np.dtype[Any], wanted: bool) -> Any:
-    """A dataset's fill value, if it is a marker. One that its writer chose may be `wanted`."""
+def netcdf_implied(attrs: Attrs, dtype: np.dtype[Any]) -> dict[str, Any]:
+    """What NetCDF's default fill adds to the attributes of a variable in a file."""
+    fill = _NETCDF_SHORT_FILLS.get(dtype.str[1:])
+    if fill is None or "_Unsigned" in attrs:
+        return {IMPLIED: netcdf_fill(attrs, dtype)}
+    return _doubtful(fill, f"NetCDF's default fill for {dtype}", attrs)
+
+
+def hdf5_implied(fill: Any, attrs: Attrs, dtype: np.dtype[Any]) -> dict[str, Any]:
+    """What a dataset's fill value adds to its attributes."""
     code = dtype.str[1:]
-    if fill == _NETCDF_BYTE_FILLS.get(code):
-        return None
     if fill == _NETCDF_FILLS.get(code):
-        return None if "_Unsigned" in attrs else fill
-    # A background of 0, 1 or -1 is as likely to be data.
-    return None if wanted or -1 <= fill <= 1 else fill
+        return {} if "_Unsigned" in attrs else {IMPLIED: fill}
+    if fill == _NETCDF_SHORT_FILLS.get(code):
+        return netcdf_implied(attrs, dtype)
+    # A background of 0, 1 or -1 is taken for data.
+    if fill == _NETCDF_BYTE_FILLS.get(code) or np.isnan(fill) or -1 <= fill <= 1:
+        return {}
+    return _doubtful(fill, "the dataset's HDF5 fill value", attrs)
+
+
+def _doubtful(fill: Any, origin: str, attrs: Attrs) -> dict[str, Any]:
+    declared = any(attrs.get(key) is not None for key in CF_MARKERS)
+    return {} if declared else {DOUBTFUL: (fill, origin)}
+
+
+def without_small_markers(attrs: Attrs) -> dict[str, Any]:
+    """The attributes, less markers from -1 to 1 under names that CF does not define.
+
+    xarray keeps them through arithmetic, whose results often lie there.
+    """
+    kept = dict(attrs)
+    for key in filter(_names_marker, attrs.keys() - CF_MARKERS):
+        with suppress(ValueError):  # No number.
+            given = np.ravel(attrs[key])
+            small = np.abs(given.astype(str).astype(float)) <= 1
+            if small.all():
+                del kept[key]
+            elif small.any():
+                kept[key] = given[~small]
+    return kept
+
+
+def _names_marker(key: Any) -> bool:
+    return str(key).lower().replace("_", "") in _NAMES
 
 
 def markers(attrs: Attrs, dtype: np.dtype[Any]) -> Array:
@@ -55,7 +95,7 @@ def markers(attrs: Attrs, dtype: np.dtype[Any]) -> Array:
     dtype = native(dtype)
     found = [np.empty(0, dtype)]
     for key, value in attrs.items() if dtype.kind in "fiu" else ():
-        if value is None or str(key).lower().replace("_", "") not in _NAMES:
+        if value is None or not _names_marker(key):
             continue
         try:
             stored = _as_stored(np.ravel(value), dtype, "_Unsigned" in attrs)
