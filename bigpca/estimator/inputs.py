@@ -1,5 +1,6 @@
 """What users pass as X, as a source."""
 
+import warnings
 from collections.abc import Collection
 from numbers import Real
 from typing import Any
@@ -106,7 +107,15 @@ def _weighted(source: Source, weights: Any) -> Source:
 def to_fit(data: Any, sample_weight: Any) -> Opened:
     """The rows for a first fit."""
     if not isinstance(sample_weight, str) and _is_numeric_frame(data):
-        data = _opened_frame(data, _ids(data.columns))
+        ids = _integers(data, _ids(data.columns))
+        data = _opened_frame(data, ids)
+        if ids:
+            warnings.warn(
+                f"Integer columns named like ids are not used as features: {shown(sorted(ids))}. "
+                "To keep one, cast it to float, or pass a pandas frame as "
+                "bigpca.open(X, columns=list(X)).",
+                stacklevel=3,
+            )
     return _read(data, sample_weight)
 
 
@@ -114,7 +123,9 @@ def to_apply(data: Any, features: Features, usual: Reading, sample_weight: Any =
     """Later rows, read like the earlier ones that had these features. They are not yet aligned."""
     by_name = isinstance(sample_weight, str) or usual.sample_weight is not None
     if not by_name and (features.names is not None or usual == PLAIN) and _is_numeric_frame(data):
-        data = _opened_frame(data, spare_ids(data.columns, features))
+        ids = spare_ids(data.columns, features)
+        by_position = features.axes[0].labels is None
+        data = _opened_frame(data, _integers(data, ids) if by_position else ids)
     return _read(data, sample_weight, reading_for(data, features), usual)
 
 
@@ -127,6 +138,31 @@ def spare_ids(columns: Collection[Any], features: Features) -> set[str]:
 
 def _ids(columns: Collection[Any]) -> set[str]:
     return id_names([name for name in np.asarray(columns, object) if isinstance(name, str)])
+
+
+def _integers(frame: Any, columns: set[str]) -> set[str]:
+    """Those that hold integers. A float named `ID` is a measurement, or was made a feature."""
+    if not columns:
+        return columns
+    is_pandas = labels.is_a(frame, "pandas", "DataFrame")
+    return columns - {
+        name
+        for name, dtype in zip(frame.columns, frame.dtypes, strict=True)
+        if name in columns and not (dtype.kind in "iu" if is_pandas else dtype.is_integer())
+    }
+
+
+def in_fitted_order(data: Any, features: Features) -> Any:
+    """A DataFrame's columns 0 to d − 1 are labels, if the model has them in another order."""
+    order = features.axes[0].labels
+    if order is None or order.dtype.kind not in "iu" or len(features.axes) > 1:
+        return data
+    if not any(labels.is_a(data, library, "DataFrame") for library in ("pandas", "dask.dataframe")):
+        return data
+    counts = set(range(len(order)))
+    if set(order.tolist()) == counts and counts <= set(data.columns) and data.columns.is_unique:
+        return data[[*order.tolist(), *(name for name in data.columns if name not in counts)]]
+    return data
 
 
 def without(frame: Any, columns: set[str]) -> Any:
@@ -165,8 +201,8 @@ def _opened_frame(frame: Any, ids: set[str]) -> Opened:
     """The quick way to a frame of numbers, which leaves its ids behind."""
     if len(ids) == frame.shape[1] > 0:
         raise DataError(
-            f"DataFrame has only ids: {shown(sorted(ids))}. To use them as features, pass "
-            "bigpca.open(X, columns=list(X))."
+            f"DataFrame has only ids: {shown(sorted(ids))}. To use them as features, cast them "
+            "to float, or pass a pandas frame as bigpca.open(X, columns=list(X))."
         )
     frame = without(frame, ids)
     values = frame.to_numpy()

@@ -94,6 +94,7 @@ class Transformer(Fitted, ClassNamePrefixFeaturesOutMixin, TransformerMixin):  #
             self._check_names(X)
         reading = inputs.reading_for(X, model.features)
         reading = replace(reading, storage_options=storage_options or {})
+        X = inputs.in_fitted_order(X, model.features)
         return jobs.transform(model, X, output, reading, checked, self.memory).summary
 
     def diagnostics(self, X: Any) -> Diagnostics:
@@ -161,7 +162,7 @@ class Transformer(Fitted, ClassNamePrefixFeaturesOutMixin, TransformerMixin):  #
             usual = without_weights(usual)
         if isinstance(sample_weight, str):
             usual = replace(usual, exclude=tuple(n for n in usual.exclude if n != sample_weight))
-        given = inputs.to_apply(X, features, usual, sample_weight)
+        given = inputs.to_apply(inputs.in_fitted_order(X, features), features, usual, sample_weight)
         try:
             return given, aligned(given, features)
         except DataError as mismatch:

@@ -207,6 +207,34 @@ def test_columns_are_matched_by_name():
         pca.transform(x.drop(columns="c"))
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+@pytest.mark.parametrize("name", ["ID", "pipe_ID", "level_0"])
+def test_only_integers_are_ids_in_a_numeric_frame(library, name):
+    make = pytest.importorskip(library).DataFrame
+    x = frame().rename(columns={"c": name})
+    floats, both = make(x.to_dict("list")), make(x.assign(user_id=range(1000)).to_dict("list"))
+    with pytest.warns(UserWarning, match="features: user_id. To keep one, cast it to float"):
+        pca = PCA(2).partial_fit(both)
+    assert list(pca.partial_fit(both).feature_names_in_) == list(x)
+    assert list(pca.get_feature_names_out(both.columns)) == ["pca0", "pca1"]
+    expected = decomposition.PCA(2).fit_transform(x)
+    for model in (pca, PCA(2).fit(floats), PCA(2).fit(x.to_numpy())):
+        assert_allclose(model.transform(both), expected, atol=1e-8)
+
+
+def test_numbered_columns_follow_a_model_that_has_them_in_another_order(tmp_path):
+    x = frame().set_axis(range(5), axis=1)
+    shuffled = x[[2, 0, 1, 4, 3]]
+    pca = PCA(2).fit(shuffled)
+    expected = pca.transform(shuffled)
+    for given in (x, x.assign(name="text"), shuffled.to_numpy()):
+        assert_allclose(pca.transform(given), expected, atol=1e-8)
+    pca.transform_to(x, tmp_path / "scores.parquet")
+    assert_allclose(pd.read_parquet(tmp_path / "scores.parquet").iloc[:, -2:], expected, atol=1e-8)
+
+
+@pytest.mark.filterwarnings("ignore:Integer columns named like ids")
 def test_a_numeric_frame_has_ids_as_any_table_does(tmp_path):
     x = frame().assign(user_id=np.arange(1000))
     x.to_parquet(tmp_path / "x.parquet")

@@ -318,7 +318,8 @@ def test_a_footer_of_totals_is_refused(load, footer, problem):
 @pytest.mark.parametrize(
     ("top", "end", "problem"),
     [
-        ("Total,4.5,7\n", "", "row 2 is labelled 'Total'"),
+        ("Total,45,23\n", "", "row 2 is labelled 'Total'"),
+        ("Average,4.5,2.3\n", "gaps,,\n" * 5, "row 2 is labelled 'Average'"),
         ("World,45,22.5\n", "", "row 2 holds the sum"),
         ("", "All,4.5,2.25\n", "row 12 is labelled 'All'"),
     ],
@@ -327,6 +328,13 @@ def test_a_top_row_of_totals_and_a_margin_are_refused(load, top, end, problem):
     rows = "".join(f"r{i},{i},{i / 2}\n" for i in range(10))
     with pytest.raises(DataError, match=problem):
         load("name,a,b\n" + top + rows + end)
+
+
+@pytest.mark.parametrize("label", ["Average", "SUM"])
+@pytest.mark.parametrize("count", [3, 30])
+def test_a_top_row_that_is_only_named_like_a_summary_is_kept(load, label, count):
+    rows = "".join(f"r{i},{i},{i / 2}\n" for i in range(count))
+    assert len(read(load(f"name,a,b\n{label},7,-2\n{rows}")).values) == count + 1
 
 
 def test_a_category_named_like_a_summary_is_kept(load):
@@ -364,7 +372,16 @@ def test_a_word_that_fills_most_gaps_is_refused(load):
         load("a,b\n" + "1,fehlt\n" * 9 + "2,0.5\n3,1.5\n4,2.5\n")
 
 
-@pytest.mark.parametrize("cells", ["A1 1D3 2D4 17 B2", "missing nil", "ctl ctl ctl ctl 1 2 3"])
+@pytest.mark.parametrize(
+    "cells",
+    [
+        "A1 1D3 2D4 17 B2",
+        "missing nil",
+        "ctl ctl ctl ctl 1 2 3",
+        "unknown " * 20 + "1.1 1.2 2.1 2.2 3.1 " * 2,
+        "missing " * 20 + "A B 3 4 5 " * 2,
+    ],
+)
 def test_text_with_a_few_numbers_is_an_id(load, cells):
     source = load("a,b\n" + "".join(f"1.5,{cell}\n" for cell in cells.split()))
     assert list(source.schema.ids) == ["b"]

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection
-from itertools import filterfalse
 
 GAPS = frozenset(
     {"", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "null", "none", "\\n"}
@@ -35,7 +34,7 @@ _NUMERAL = re.compile(
 )
 # A measurement beyond an instrument's limits, which says nothing against a numeric column.
 _CENSORED = re.compile(r"(?i:n\.?d\.?|bdl|bl[oq]q?|<? ?lo[dq])|[<>≤≥]=? ?[0-9.,]+")
-# Nor does a spreadsheet's error or a word for a gap, if the column has a number.
+# Nor does a spreadsheet's error or a word for a gap, if the column has a number and no other word.
 _EXCUSE = re.compile(
     r"(?i:#[a-z/0]+[!?]|#+|err(?:or|:[0-9]+)?|missing|nil|no[ _]?data"
     r"|not[ _](?:measured|detected|determined|available|applicable|recorded|tested))"
@@ -66,11 +65,12 @@ def mostly_numerals(cells: Collection[str]) -> bool:
     if 2 * len(numbers) >= len(cells):
         return True
     words = [cell.strip() for cell in cells if is_word(cell) and not _is_censored(cell)]
-    if numbers:
-        words = list(filterfalse(_EXCUSE.fullmatch, words))
+    if numbers and all(map(_EXCUSE.fullmatch, words)):
+        return True
     # Among varied fractions, a word that repeats stands for a gap, in whatever language.
-    fractions = set(filter(_FRACTION.search, numbers))
-    return len(numbers) >= len(words) or len(fractions) > 2 * len(set(words))
+    fractions = list(filter(_FRACTION.search, numbers))
+    varied = len(set(fractions)) > max(len(fractions) / 2, 2 * len(set(words)))
+    return varied or len(numbers) >= len(words)
 
 
 def are_codes(cells: Collection[str]) -> bool:
