@@ -104,7 +104,9 @@ class Reading(Struct, frozen=True, kw_only=True):
     ] = None
     absent_chunks: Annotated[
         Literal["error", "fill"],
-        Meta(description="On a Zarr chunk that is not stored: stop, or read the fill value."),
+        Meta(
+            description="On an absent chunk or an undeclared fill value: stop, or read it as data."
+        ),
     ] = "error"
     storage_options: Annotated[
         dict[str, Any], Meta(description="Options for URLs, passed to fsspec.")

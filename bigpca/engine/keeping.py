@@ -46,8 +46,8 @@ def worth_keeping(source: Source, recipe: Recipe, passes: int, across: bool) -> 
     schema = source.schema
     if across:
         row = float(row_bytes(schema) + _NOTE_BYTES * (schema.density is None))
-    elif recipe.sparse and source.lazy:
-        return 0  # Its density, and so its size, is only a guess.
+    elif recipe.sparse and (source.lazy or recipe.missing != "error"):
+        return 0  # Its size is unknown: a lazy density is a guess, and gaps make tiles dense.
     else:
         size = np.dtype(recipe.dtype).itemsize
         entry = (schema.density or 1) * (size + 4) * MOST_GROWTH if recipe.sparse else size

@@ -69,13 +69,14 @@ class Problem:
         """The statistic on dense tiles or, if `sparse` allows it and it is cheaper, sparse ones."""
         forms = (False, True) if sparse and self.schema.density is not None else (False,)
         choices = [make(self.recipe(dtype, rows, sparse=form, squared=squared)) for form in forms]
-        return min(choices, key=self._seconds) if len(choices) > 1 else choices[0]
+        return min(choices, key=self._rank) if len(choices) > 1 else choices[0]
 
-    def _seconds(self, statistic: Centred) -> float:
+    def _rank(self, statistic: Centred) -> tuple[int, float]:
+        """What fits comes first, by its time; and then the rest, by the memory that it needs."""
         try:
-            return self.engine.route(statistic.footprint(self.schema)).plan.seconds
-        except BudgetError:
-            return math.inf
+            return 0, self.engine.route(statistic.footprint(self.schema)).plan.seconds
+        except BudgetError as refusal:
+            return refusal.needed, math.inf
 
     def reduce(self, statistic: Centred, label: str, held: int = 0) -> Summary:
         summary: Summary | None = self.engine.reduce(statistic, label, held=held)

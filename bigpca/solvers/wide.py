@@ -20,6 +20,9 @@ from bigpca.statistics.tiles import CellError, checked_weights
 # A thin product does little arithmetic per entry, so its slab should stay in the cache.
 _THIN_SLAB_BYTES = 8 * 2**20
 
+# The range of a sparse slab's size, and the budget that it takes for each entry to be allowed.
+_SPARSE_SLAB_ENTRIES, _BUDGET_PER_ENTRY = (2**18, 2**21), 8192
+
 
 def slab_schema(problem: Problem) -> Schema:
     schema = replace(problem.schema, n_rows=problem.n)
@@ -28,11 +31,15 @@ def slab_schema(problem: Problem) -> Schema:
 
 def slabs_of(problem: Problem, dtype: str, width: int | None = None) -> Slabs:
     """Unweighted slabs of this width, or else such as suit thin products."""
-    size = min(_THIN_SLAB_BYTES, problem.engine.resources.memory // 32)
+    n, memory = problem.n, problem.engine.resources.memory
     sparse = width is None and problem.schema.density is not None
-    width = width or max(64, size // (problem.n * np.dtype(dtype).itemsize))
+    size = min(_THIN_SLAB_BYTES, memory // 32) // (4 if sparse else 1)
+    width = width or max(64, size // (n * np.dtype(dtype).itemsize))
+    # Each product sweeps all the rows, which only several entries for each pay for.
+    fewest, most = _SPARSE_SLAB_ENTRIES
+    entries = max(n, min(max(fewest, 8 * n), most, memory // _BUDGET_PER_ENTRY)) if sparse else 0
     recipe = problem.recipe(dtype, width, sparse=sparse)
-    return Slabs(recipe, problem.settings, None, problem.schema.feature_weights)
+    return Slabs(recipe, problem.settings, None, problem.schema.feature_weights, entries)
 
 
 def first_pass(

@@ -158,7 +158,7 @@ class Loadings:
 def _thin_footprint(slabs: Slabs, vectors: Array, schema: Schema) -> Footprint:
     """Of cutting slabs, and one product with each."""
     (n, b), recipe = vectors.shape, slabs.recipe
-    width, dense = (min(most, schema.n_rows or most) for most in (slabs.width(n), recipe.rows))
+    width, dense = (min(most, schema.n_rows or most) for most in (slabs.width, recipe.rows))
     work = slabs.work_bytes(schema) + 32 * b * (n + width) + n * dense * b // 32
     cutting = 5 * n / MEMORY_BYTES_PER_SECOND
     if recipe.sparse:

@@ -81,12 +81,14 @@ class _Note(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Slabs:
-    """How to prepare slabs. `recipe.rows` is the most features in one."""
+    """How to prepare slabs. `recipe.rows` is the most features in a dense one."""
 
     recipe: Recipe
     settings: Settings
     weights: Array | None
     feature_weights: Array | None
+    entries: int = 0
+    """About how many a sparse slab has, if the recipe allows those."""
 
     @property
     def roots(self) -> Array | float:
@@ -103,7 +105,8 @@ class Slabs:
         cutter, first = DenseCutter(self.recipe, writable=True), rows.first
         for block in rows.blocks:
             c, sparse = block.values.shape[0], self.recipe.sparse and stays_sparse(block.values)
-            for part in _sparse_parts(block.values) if sparse else even_parts(c, self.recipe.rows):
+            parts = _sparse_parts(block.values, self.entries) if sparse else None
+            for part in parts or even_parts(c, self.recipe.rows):
                 raw = transposed(rows_of(block, part.start, part.stop).values)
                 start = first + part.start
                 if sparse:
@@ -157,21 +160,16 @@ class Slabs:
 
     def work_bytes(self, schema: Schema) -> int:
         extra = self.weights is not None or self.recipe.missing != "error"
-        sparse = self.recipe.sparse * _ENTRY_BYTES * _most_entries(schema.features.size)
-        return (self.recipe.work_bytes(schema) + sparse) * (2 if extra else 1)
+        return (self.recipe.work_bytes(schema) + _ENTRY_BYTES * self.entries) * (2 if extra else 1)
 
-    def width(self, n: int) -> int:
+    @property
+    def width(self) -> int:
         """The most features in a slab."""
-        return max(self.recipe.rows, self.recipe.sparse * _most_entries(n) // _FEATURE_ENTRIES)
+        return max(self.recipe.rows, self.entries // _FEATURE_ENTRIES)
 
 
-def _most_entries(n: int) -> int:
-    """Of a sparse slab. Each product sweeps its n rows, which only many entries pay for."""
-    return min(max(2**18, 8 * n), max(2**21, n))
-
-
-def _sparse_parts(features: Any) -> list[slice]:
-    c, n = features.shape
+def _sparse_parts(features: Any, entries: int) -> list[slice]:
+    c = features.shape[0]
     sizes = features.indptr + _FEATURE_ENTRIES * np.arange(c + 1)
-    cuts = np.searchsorted(sizes, np.arange(0, sizes[-1], _most_entries(n)))
+    cuts = np.searchsorted(sizes, np.arange(0, sizes[-1], entries))
     return [slice(*pair) for pair in pairwise(np.union1d(cuts, c).tolist())]

@@ -16,7 +16,6 @@ from bigpca.solvers.auto import choose
 from bigpca.solvers.base import Problem
 from bigpca.sources.chunked.slabs import SlabSource
 from bigpca.sources.sparse import relayout
-from bigpca.statistics import slabs
 from tests.oracle import assert_right, decaying, engine_of, fitted, normal, truth
 
 
@@ -99,7 +98,7 @@ def test_very_wide_sparse_data_needs_no_basis_of_features():
 @pytest.mark.parametrize("dtype", ["f4", "i4"])
 def test_sparse_slabs(tmp_path, monkeypatch, iterate_by, form, settings, dtype):
     iterate_by("rows")
-    monkeypatch.setattr(slabs, "_most_entries", lambda n: 5000)
+    monkeypatch.setattr(wide, "_SPARSE_SLAB_ENTRIES", (5000, 5000))
     x, turns, write = words(150, 5000, dtype), [], relayout.Slabs.write
     monkeypatch.setattr(relayout.Slabs, "write", lambda *a: turns.append(a[1]) or write(*a))
     data = tmp_path / "x.h5ad" if form == "stored" else x.asformat(form)

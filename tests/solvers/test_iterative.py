@@ -1,5 +1,8 @@
+import tracemalloc
+
 import numpy as np
 import pytest
+import scipy.sparse
 
 from bigpca.errors import ConvergenceError
 from tests.oracle import assert_right, decaying, fitted, normal, truth, with_spectrum
@@ -75,3 +78,18 @@ def test_krylov_restarts_within_a_small_budget(iterate_by):
     roomy, tight = (fitted(x, 5, svd_solver="randomized", memory=m) for m in ("1GB", "40MB"))
     assert_right(tight, truth(x))
     assert tight.record.passes >= roomy.record.passes > 12
+
+
+def test_gaps_in_sparse_rows_do_not_fill_the_memory(iterate_by):
+    iterate_by("features")
+    x = scipy.sparse.random_array((9000, 6000), density=0.002, format="csr", dtype="f4", rng=0)
+    x.data *= (1.0 + x.indices) ** -1
+    x.data[::20_000] = np.nan
+    tracemalloc.start()
+    try:
+        model = fitted(x, 2, svd_solver="randomized", missing="drop", memory="150MB")
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert model.record.counts.dropped == np.isnan(x.data).sum()
+    assert peak < 150e6
