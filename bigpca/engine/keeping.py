@@ -58,11 +58,8 @@ def worth_keeping(source: Source, recipe: Recipe, passes: int, across: bool) -> 
     total = int((schema.n_rows or 0) * row)
     small = total <= _SMALL_BYTES and not source.in_memory
     quicker_to_multiply = recipe.sparse and not across
-    return (
-        total
-        if small or quicker_to_multiply or passes * reading >= row / FRESH_BYTES_PER_SECOND
-        else 0
-    )
+    repaid = passes * reading >= row / FRESH_BYTES_PER_SECOND
+    return total if small or quicker_to_multiply or repaid else 0
 
 
 @dataclass(frozen=True)
@@ -98,9 +95,8 @@ class Kept:
             schema, recipe = source.schema, self.recipe
             entries = (source.first_row(stop) - source.first_row(start)) * schema.features.size
             if self.across:
-                self.shelves[start] = Pile(
-                    recipe.rows, schema.dtype, 0 if schema.density is not None else entries
-                )
+                dense = schema.density is None
+                self.shelves[start] = Pile(recipe.rows, schema.dtype, entries if dense else 0)
             else:
                 self.shelves[start] = Shelf(recipe, 0 if recipe.sparse else entries)
         return self.shelves[start]

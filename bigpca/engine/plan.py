@@ -20,7 +20,7 @@ _SCHEDULER_TASKS_PER_SECOND = 300
 # Shorter tasks lose more to scheduling than they gain from another thread.
 _SHORTEST_TASK_SECONDS = 0.01
 
-# A short pass in this process goes round the scheduler. Its tasks only take turns to run Python.
+# A short pass in this process needs no graph. A task then costs only its turns at running Python.
 _TURN_SECONDS = 1e-3
 
 # A task works at least this many times as long as it takes to start and to merge its value.

@@ -60,7 +60,11 @@ class Threads:
         with blas.threads(1 if short else share), _pool(plan.threads) as pool:
             try:
                 for tasks in waves:
-                    if short and not any(task.needs for task in tasks):
+                    if (
+                        short
+                        and len(tasks) <= plan.threads
+                        and not any(task.needs for task in tasks)
+                    ):
                         first, *rest = (task.bound(tick_or_stop) for task in tasks)
                         others = [pool.submit(call, statistic) for call in rest]
                         parts = [first(statistic), *(other.result() for other in others)]
