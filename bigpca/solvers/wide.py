@@ -11,7 +11,7 @@ from bigpca.engine.tasks import located
 from bigpca.schema import Array, Schema
 from bigpca.solvers.base import Problem
 from bigpca.solvers.spectrum import Counts
-from bigpca.statistics.inner import Gram, GramProduct, Inner, Loadings
+from bigpca.statistics.inner import Gram, GramProduct, Inner, Loadings, joined
 from bigpca.statistics.rowwise import Weights
 from bigpca.statistics.scaling import Scaling
 from bigpca.statistics.slabs import Slabs
@@ -79,7 +79,7 @@ def components(
     held, slabs = _held(problem, left.shape[1]), replace(slabs_of(problem, dtype), weights=weights)
     engine, statistic = problem.engine, Loadings(slabs, left)
     engine.afford(2 * held + beside)
-    loaded = engine.reduce(statistic, "Components", across=True, held=held + beside)
+    loaded = joined(engine.reduce(statistic, "Components", across=True, held=held + beside))
     engine.release()
     vectors = loaded.vectors
     with np.errstate(all="ignore"):

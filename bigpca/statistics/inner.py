@@ -1,5 +1,6 @@
 """Sums over slabs of columns: the rows' inner products G = A Aᵀ, G U, and the loadings Aᵀ U."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 
 import numpy as np
@@ -134,21 +135,24 @@ class Loaded:
 
 @dataclass(frozen=True, eq=False)
 class Loadings:
-    """Aᵀ U, for `vectors` U of shape (n, k), with each feature's scaling."""
+    """Aᵀ U, for `vectors` U of shape (n, k), with each feature's scaling.
+
+    The value is a piece for each run. Joining them at every merge would leave copies behind.
+    """
 
     slabs: Slabs
     vectors: Array
 
-    def of(self, rows: Rows) -> Loaded | None:
+    def of(self, rows: Rows) -> tuple[Loaded, ...] | None:
         left, parts = self.slabs.weighed(self.vectors), []
         for slab in self.slabs.cut(rows, variances=True):
             loadings = np.zeros((len(slab.scaling.seen), self.vectors.shape[1]))
             loadings[slab.tile.frame.index] = slab.loadings(*left)
             parts.append(Loaded(slab.scaling, loadings))
-        return _joined(parts) if parts else None
+        return (joined(parts),) if parts else None
 
-    def merge(self, first: Loaded, second: Loaded) -> Loaded:
-        return _joined([first, second])
+    def merge(self, first: tuple[Loaded, ...], second: tuple[Loaded, ...]) -> tuple[Loaded, ...]:
+        return first + second
 
     def footprint(self, schema: Schema) -> Footprint:
         """The values are slices of one result, for which the solver sets memory aside."""
@@ -180,6 +184,6 @@ def _counted(census: Census | None, slab: Slab) -> Census:
     return Census.of(slab) if census is None else census.merge(Census.of(slab))
 
 
-def _joined(parts: list[Loaded]) -> Loaded:
+def joined(parts: Sequence[Loaded]) -> Loaded:
     columns = (np.concatenate([getattr(p.scaling, f.name) for p in parts]) for f in fields(Scaling))
     return Loaded(Scaling(*columns), np.concatenate([part.vectors for part in parts]))
