@@ -12,7 +12,7 @@ from bigpca.statistics.base import Footprint
 from bigpca.statistics.centred import Centred, Summary, bridge
 from bigpca.statistics.columns import Columns, Rounding, Tally
 from bigpca.statistics.mixed import Mixed
-from bigpca.statistics.rates import scatter_seconds
+from bigpca.statistics.rates import SWEEP_SECONDS, scatter_seconds
 from bigpca.statistics.tiles import Tile
 
 # Narrow tiles stay in the second-level cache. Wide ones need many rows, because each tile also
@@ -79,7 +79,7 @@ class Moments(Centred):
             return Footprint(value, tiles + spare, seconds)
         # How much mixed tiles save depends on how uneven the columns are, which is a guess.
         seconds = min(scatter_seconds(0, density * d, recipe.dtype), seconds * (0.5 + 2 * density))
-        return Footprint(value, tiles + 2 * spare, seconds + d * d * 1e-9 / recipe.rows)
+        return Footprint(value, tiles + 2 * spare, seconds + d * d * SWEEP_SECONDS / recipe.rows)
 
 
 def _square(y: Any, out: Array) -> None:
@@ -91,10 +91,12 @@ def _square(y: Any, out: Array) -> None:
         _square(y.dense, out[:c, :c])
         _square(y.sparse, out[c:, c:])
         out[c:, :c] = y.sparse.T @ y.dense
-    elif out.flags.c_contiguous:
-        (transposed(y).tocsr() @ y).toarray(out=out)
     else:
-        out[...] = (y.T.tocsr() @ y).toarray()
+        product = transposed(y).tocsr() @ y
+        if out.flags.c_contiguous:
+            product.toarray(out=out)
+        else:
+            out[...] = product.toarray()
 
 
 def _add_outer(matrix: Array, vector: Array, sign: int) -> None:

@@ -12,6 +12,9 @@ _FLOAT32_FLOPS = {"square": 1.8e11, "thin": 1.7e11, "qr": 4e10, "sparse": 1e10}
 # To shift and sum one entry of a dense tile, and to check and sum one of a sparse tile.
 CUTTING_SECONDS, SPARSE_CUTTING_SECONDS = 2.5e-10, 4e-9
 
+# To add up one entry of a sparse tile's scatter matrix.
+SWEEP_SECONDS = 1e-9
+
 # SciPy's product of two sparse matrices takes about this long per pair of entries in a row.
 _SPARSE_PAIR_SECONDS = 7e-9
 

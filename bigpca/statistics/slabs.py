@@ -109,6 +109,7 @@ class Slabs:
             for part in parts or even_parts(c, self.recipe.rows):
                 raw = transposed(rows_of(block, part.start, part.stop).values)
                 start = first + part.start
+                cutter.forget()
                 if sparse:
                     yield self._slab(self._split(raw), raw, start, variances)
                 elif rows.notes is None:
@@ -136,8 +137,6 @@ class Slabs:
         return Split(self.recipe, None, np.ones(w, bool), np.flatnonzero(2 * counts > n))
 
     def _slab(self, cutter: DenseCutter | Split, raw: Any, first: int, variances: bool) -> Slab:
-        if isinstance(cutter, DenseCutter):
-            cutter.forget()
         try:
             tile = cutter.tile(raw, self.weights, 0)
         except CellError as error:

@@ -13,7 +13,7 @@ import numpy as np
 from bigpca.schema import Array
 from bigpca.statistics.dense import DenseCutter, column_sums
 from bigpca.statistics.mixed import Mixed
-from bigpca.statistics.rates import scatter_seconds
+from bigpca.statistics.rates import SWEEP_SECONDS, scatter_seconds
 from bigpca.statistics.tiles import Frame, Recipe, Room, Tile, as_index
 
 MOST_GROWTH = 1.3
@@ -25,8 +25,8 @@ _AIMED_GROWTH = 1.2
 # What a dense entry costs in a product with a few vectors, if a sparse one costs 1.
 _DENSE_ENTRY = 0.1
 
-# To split one entry off, and to add up one entry of a tile's scatter matrix.
-_SPLIT_SECONDS, _SWEEP_SECONDS = 4e-9, 1e-9
+# To split one entry off.
+_SPLIT_SECONDS = 4e-9
 
 # A new split starts a new sum. So the old one stays until it has lost the time of this many
 # blocks, not counting what is within the noise of the estimates.
@@ -109,7 +109,7 @@ class Splitter:
             fits = c * size + rare * (size + 4) <= growth * total * (size + 4)
             return np.where(fits, _DENSE_ENTRY * c + rare + 1, math.inf)
         splitting = _SPLIT_SECONDS * total * ((c > 0) & (c < d))
-        return scatter_seconds(c, rare, dtype) + splitting + _SWEEP_SECONDS * (d * d + 1) / m
+        return scatter_seconds(c, rare, dtype) + splitting + SWEEP_SECONDS * (d * d + 1) / m
 
 
 def _column_counts(block: Any) -> Array:
